@@ -1,0 +1,1 @@
+"""The engines: descent, the gradient check and curvature, with the parts that they share."""

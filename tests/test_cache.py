@@ -1,0 +1,145 @@
+"""Never stale, rarely recompiled."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import gdjax as gd
+from gdjax.engines import compiling
+
+SETTING = 1.0
+
+
+def slope_of(f, **options):
+    """The gradient that a descent really used."""
+    return float(gd.descend(f, np.zeros(2), step_size=1, steps=1, **options).x[0])
+
+
+@jax.custom_jvp
+def with_jvp(x):
+    return x.sum()
+
+
+with_jvp.defjvp(lambda x, dx: (with_jvp(*x), SETTING * dx[0].sum()))
+
+
+@jax.custom_vjp
+def with_vjp(x):
+    return x.sum()
+
+
+with_vjp.defvjp(lambda x: (x.sum(), None), lambda _, g: (SETTING * g * jnp.ones(2),))
+
+
+class Model:
+    __hash__ = None
+
+    def __call__(self, x):
+        return SETTING * x.sum()
+
+
+READS_THE_GLOBAL = {
+    "float": lambda x: SETTING * x.sum(),
+    "numpy scalar": lambda x: np.float64(SETTING) * x.sum(),
+    "numpy array": lambda x: (np.full(2, SETTING) * x).sum(),
+    "jax array": lambda x: jnp.asarray([SETTING, 0.0]) @ x,
+    "exponent": lambda x: ((x + 1) ** int(SETTING)).sum(),
+    "index": lambda x: x[0] * jnp.arange(9.0)[int(SETTING)],
+    "inner jit": lambda x: jax.jit(lambda y: (np.full(2, SETTING) * y).sum())(x),
+    "large inner constant": lambda x: jax.jit(lambda y: (np.full(9999, SETTING) * y[0]).mean())(x),
+    "cond": lambda x: jax.lax.cond(x[0] < 1, lambda: np.full(2, SETTING) @ x, lambda: 0.0),
+    "scan": lambda x: jax.lax.scan(lambda c, a: (c + SETTING * a, None), 0.0, x)[0],
+    "checkpoint": lambda x: jax.checkpoint(lambda y: np.full(2, SETTING) @ y)(x),
+    "solve": lambda x: jnp.linalg.solve(np.eye(2) / SETTING, x).sum(),
+    "custom jvp": lambda x: with_jvp(x),
+    "custom vjp": lambda x: with_vjp(x),
+    "custom jvp in a jit": lambda x: jax.jit(lambda y: with_jvp(y))(x),
+    "callback": lambda x: x[0] * jax.pure_callback(lambda s=SETTING: np.float64(s), np.zeros(())),
+    "unhashable object": Model(),
+}
+
+
+@pytest.mark.parametrize("name", READS_THE_GLOBAL)
+def test_a_changed_global_changes_the_answer(name, monkeypatch):
+    for value in (2.0, 3.0, 2.0):
+        monkeypatch.setitem(globals(), "SETTING", value)
+        assert slope_of(READS_THE_GLOBAL[name]) == pytest.approx(value)
+
+
+@pytest.mark.parametrize("size", [2, 5000])
+def test_an_array_changed_in_place(size, compilations):
+    weights = np.ones(size)
+
+    def f(x):
+        return (weights * x[0]).mean()
+
+    assert slope_of(f) == pytest.approx(1)
+    weights[:] = 5
+    with compilations() as count:
+        assert slope_of(f) == pytest.approx(5)
+    assert count == [0]
+
+
+def test_gradients_and_schedules_are_read_afresh(monkeypatch):
+    def gradient(x):
+        return x + SETTING
+
+    optimizer = optax.sgd(lambda count: SETTING)
+    for value in (2.0, 3.0):
+        monkeypatch.setitem(globals(), "SETTING", value)
+        run = gd.descend(jnp.sum, [0], gradient=gradient, optimizer=optimizer, steps=1)
+        assert run.x[0] == -value * value
+
+
+def test_the_sign_of_zero_is_part_of_a_program():
+    for zero, sign in ((0.0, 1), (-0.0, -1)):
+        assert slope_of(lambda x, zero=zero: jnp.copysign(1, zero) * x.sum()) == sign
+
+
+@pytest.mark.parametrize("make", [None, optax.adam, optax.rmsprop, lambda _: optax.lbfgs()])
+def test_new_values_and_rewritten_functions_compile_nothing(make, compilations):
+    def run(k):
+        method = {"optimizer": make(0.125)} if make else {"step_size": -0.1 / k}
+        return gd.descend(
+            lambda x, a, b: jax.nn.softplus(x - a).sum() + b * (x @ x) / 7,
+            [k, 2, 3],
+            args=(np.full(3, k / 2), k / 3),
+            steps=30 * k,
+            tol=1e-3 / k,
+            **method,
+        )
+
+    with compilations() as first:
+        run(1)
+    with compilations() as later:
+        run(2)
+        run(3)
+    assert 1 <= first[0] <= 2
+    assert later == [0]
+
+
+def test_the_cache_lets_go_of_programs_and_data():
+    data = np.ones(5000)
+    slope_of(lambda x, data: (data * x[0]).sum() / 11, args=data)
+    kernel = compiling.kernel(compiling.call, 1.0, marker="oldest")
+    gone = [weakref.ref(data), weakref.ref(kernel)]
+    del data, kernel
+    for i in range(compiling.CACHED_PROGRAMS):
+        compiling.kernel(compiling.call, 1.0, marker=i)
+    gc.collect()
+    assert [reference() for reference in gone] == [None, None]
+
+
+def test_threads_do_not_share_answers():
+    def job(k):
+        weights = np.full(2, float(k))
+        return slope_of(lambda x: (weights * x).sum() * (1 + k % 3))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(job, range(60))) == [k * (1 + k % 3) for k in range(60)]
