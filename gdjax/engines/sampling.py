@@ -1,0 +1,129 @@
+"""Evaluates a function at many points near one: batched if JAX can trace it, else one by one."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdjax.engines.compiling import call, on_device, run_compiled
+from gdjax.engines.objective import autodiff_gradient, manual_gradient, scalar_value
+from gdjax.engines.status import epsilon
+from gdjax.engines.tracing import Snapshot, UntraceableError, snapshot_of
+from gdjax.inputs import Array, Function, Point, count_components, flatten, unflatten
+
+_BATCH_ELEMENTS = 2**18
+
+
+class Lines(NamedTuple):
+    """Straight lines through the flat point x: along coordinate axes, or along one direction."""
+
+    x: Array
+    axes: Array  # one index for each line; [-1] stands for the direction
+    direction: Array = None
+
+    def only(self, chosen: Array) -> "Lines":
+        return self._replace(axes=self.axes[chosen])
+
+    def along(self, gradient: Array) -> Array:
+        """The slopes that a flat gradient claims."""
+        if self.direction is None:
+            return gradient[self.axes]
+        with np.errstate(invalid="ignore"):
+            return np.array([gradient @ self.direction])
+
+
+class Probe:
+    """`adapter(function, x, *args)` as a function from flat float64 vectors to the same."""
+
+    def __init__(self, adapter: Function, function: Function, x: Point, args: Any) -> None:
+        self._adapter, self._function, self.like, self._args = adapter, function, x, args
+        self.snapshot: Snapshot | None = None
+        self.untraceable = ""
+        self._narrow: Probe | None = None
+        self.eps = max(epsilon(leaf.dtype) for leaf in jax.tree.leaves(x))
+        try:
+            with jax.default_matmul_precision("highest"):  # a GPU would round products to TF32
+                self.snapshot = on_device(snapshot_of(adapter, function, x, args))
+        except UntraceableError as error:
+            self.untraceable = str(error).split(", which")[0] + ", which JAX cannot trace."
+        except Exception as error:  # a real fault in the function shows when it is called plainly
+            self.untraceable = f"JAX cannot trace it: {str(error).partition(chr(10))[0]:.120}"
+
+    def widened(self) -> "Probe":
+        """The same function on float64 input. It still reports an overflow of the narrow type."""
+        x = jax.tree.map(lambda leaf: leaf.astype(float), self.like)
+        wide = Probe(self._adapter, self._function, x, self._args)
+        wide._narrow = self
+        return wide
+
+    def __call__(self, flat: Array) -> Array:
+        x = unflatten(flat.copy(), self.like)
+        if self.snapshot is None:
+            with np.errstate(all="ignore"):
+                result = self._adapter(self._function, x, *self._args)
+        else:
+            result = run_compiled(call, self.snapshot, x)
+        return flatten(result).astype(float)
+
+    def as_the_user_sees_it(self, flat: Array) -> Array:
+        if self._narrow is None:
+            return self(flat)
+        narrow = self._narrow(flat)
+        return np.where(np.isfinite(narrow), self(flat), narrow)
+
+    def or_nan(self, flat: Array) -> Array:
+        """Plain Python raises outside a function's domain, where NumPy gives NaN."""
+        try:
+            return self(flat)
+        except (ValueError, ArithmeticError):
+            return np.full(1 if self._adapter is scalar_value else flat.size, np.nan)
+
+    def on_lines(self, lines: Lines, offsets: Array) -> Array:
+        """The values at x + offset · direction. `offsets` has one row for each line."""
+        axes = np.repeat(lines.axes, offsets.shape[1])
+        direction = np.zeros_like(lines.x) if lines.direction is None else lines.direction
+        if self.snapshot is not None:
+            try:
+                values = self._in_batches(lines.x, direction, axes, offsets.ravel())
+                return values.reshape(offsets.shape)
+            except NotImplementedError:  # it cannot be batched, as with some callbacks
+                pass
+        values = np.empty(offsets.size)
+        for i, (axis, offset) in enumerate(zip(axes, offsets.flat, strict=True)):
+            point = lines.x + offset * direction if axis < 0 else lines.x.copy()
+            point[axis] += 0 if axis < 0 else offset
+            values[i] = self.or_nan(point)[0]
+        return values.reshape(offsets.shape)
+
+    def _in_batches(self, x: Array, direction: Array, axes: Array, offsets: Array) -> Array:
+        assert self.snapshot is not None
+        largest = max(self.snapshot.program.largest_array, count_components(self.like))
+        size = int(np.clip(_BATCH_ELEMENTS // largest, 1, 256))
+        x, direction = on_device((x, direction))
+        padded = [np.resize(a, -(-a.size // size) * size).reshape(-1, size) for a in (axes, offsets)]
+        batches = [
+            run_compiled(_values_on_lines, self.snapshot, x, direction, *batch)
+            for batch in zip(*padded, strict=True)
+        ]
+        return np.concatenate([np.asarray(batch) for batch in batches])[: axes.size].astype(float)
+
+
+def _values_on_lines(f: Snapshot, x: Array, direction: Array, axes: Array, offsets: Array) -> Array:
+    def value(axis: Array, offset: Array) -> Array:
+        point = x + offset * jnp.where(jnp.arange(x.size) == axis, 1, direction)
+        return f(unflatten(point, f.program.inputs[0]))
+
+    return jax.vmap(value)(axes, offsets)
+
+
+def value_probe(f: Function, x: Point, args: Any) -> Probe:
+    return Probe(scalar_value, f, x, args)
+
+
+def manual_probe(gradient: Function, x: Point, args: Any) -> Probe:
+    return Probe(manual_gradient, gradient, x, args)
+
+
+def autodiff_probe(f: Function, x: Point, args: Any) -> Probe:
+    return Probe(autodiff_gradient, f, x, args)
