@@ -10,7 +10,7 @@ import numpy as np
 
 from gdjax.engines.compiling import on_device, run_compiled
 from gdjax.engines.objective import autodiff_gradient
-from gdjax.engines.status import epsilon
+from gdjax.engines.status import precision
 from gdjax.engines.tracing import Snapshot, snapshot_of
 from gdjax.inputs import (
     Array,
@@ -128,7 +128,7 @@ def hessian_product(f: Function, x: Point, args: Any) -> Snapshot:
 
 def curvature_at(product: Snapshot, x: Point) -> Curvature | None:
     """None where the Hessian is not finite."""
-    eps = max(epsilon(leaf.dtype) for leaf in jax.tree.leaves(x))
+    eps = precision(x)
     if count_components(x) > DENSE_UP_TO:
         return _extremes(product, on_device(x), eps)
     hessian = np.asarray(run_compiled(_dense_hessian, product, x), float)

@@ -41,20 +41,20 @@ def step(
 
 
 def scan(
-    one_step: Any, state: State, length: int, batches: Any = (), active: Any = None
-) -> tuple[State, Any]:
+    one_step: Any, state: Any, length: int, batches: Any = (), active: Any = None
+) -> tuple[Any, Any]:
     """Repeats `one_step(state, *batch)`, and stacks what it records.
 
     A scan's length is fixed when it is compiled. Steps where `active(state)` is false are
     skipped, so one program serves any number of steps up to that length.
     """
 
-    def body(state: State, batch: Any) -> tuple[State, Any]:
+    def body(state: Any, batch: Any) -> Any:
         if active is None:
-            return one_step(state, *batch)  # type: ignore[no-any-return]
-        return jax.lax.cond(active(state), one_step, skip, state, *batch)  # type: ignore[no-any-return]
+            return one_step(state, *batch)
+        return jax.lax.cond(active(state), one_step, skip, state, *batch)
 
-    def skip(state: State, *batch: Any) -> tuple[State, Any]:
+    def skip(state: Any, *batch: Any) -> Any:
         record = jax.eval_shape(one_step, state, *batch)[1]
         return state, jax.tree.map(jnp.zeros_like, record)
 

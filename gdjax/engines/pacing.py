@@ -1,5 +1,6 @@
 """Cuts long work into short compiled calls, between which Ctrl-C and a progress bar get a turn."""
 
+import threading
 import time
 from typing import Any
 
@@ -25,16 +26,19 @@ class Progress:
     def __init__(self, total: int, unit: str) -> None:
         self._total, self._unit, self._started = total, unit, time.perf_counter()
         self._bar: Any = None
+        self._done, self._lock = 0, threading.Lock()
 
-    def reach(self, done: int) -> None:
-        if self._bar is not None:
-            self._bar.update(done - self._bar.n)
-        elif done < self._total and time.perf_counter() - self._started > QUIET_SECONDS:
-            from tqdm.auto import tqdm
+    def add(self, count: int) -> None:
+        with self._lock:
+            self._done += count
+            if self._bar is not None:
+                self._bar.update(count)
+            elif self._done < self._total and time.perf_counter() - self._started > QUIET_SECONDS:
+                from tqdm.auto import tqdm
 
-            self._bar = tqdm(
-                total=self._total, initial=done, unit=self._unit, leave=False, disable=None
-            )
+                self._bar = tqdm(
+                    total=self._total, initial=self._done, unit=self._unit, leave=False, disable=None
+                )
 
     def __enter__(self) -> "Progress":
         return self

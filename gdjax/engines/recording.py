@@ -175,7 +175,7 @@ def _record_in_calls(
                 return history.finish(points[-1] if small else flatten(x), tol)
             if done == 0:
                 objective, rule = on_device((objective, rule))
-            progress.reach(history.count)
+            progress.add(count)
 
 
 def _record_traced(

@@ -10,7 +10,7 @@ import numpy as np
 from gdjax.engines.status import (
     CONVERGED,
     default_tolerance,
-    epsilon,
+    precision,
     is_growing,
     judge,
     status_name,
@@ -82,7 +82,7 @@ def make_run(
     """Adds the verdict to a history. `steps` is for traced histories, which are padded."""
     xp = np if steps is None else jnp
     leaves = jax.tree.leaves(x)
-    eps = max([epsilon(leaf.dtype) for leaf in leaves])
+    eps = precision(x)
     tol = default_tolerance(norms[0], eps, xp) if tol is None else tol
     finite = (abs(values[-1]) < np.inf) & (norms[-1] < np.inf)
     for leaf in leaves:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdjax.engines.compiling import call, on_device, run_compiled
 from gdjax.engines.objective import autodiff_gradient, manual_gradient, scalar_value
-from gdjax.engines.status import epsilon
+from gdjax.engines.status import precision
 from gdjax.engines.tracing import Snapshot, UntraceableError, snapshot_of
 from gdjax.inputs import Array, Function, Point, count_components, flatten, unflatten
 
@@ -41,7 +41,7 @@ class Probe:
         self.snapshot: Snapshot | None = None
         self.untraceable = ""
         self._narrow: Probe | None = None
-        self.eps = max(epsilon(leaf.dtype) for leaf in jax.tree.leaves(x))
+        self.eps = precision(x)
         try:
             with jax.default_matmul_precision("highest"):  # a GPU would round products to TF32
                 self.snapshot = on_device(snapshot_of(adapter, function, x, args))

@@ -3,10 +3,11 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.inputs import Array
+from gdjax.inputs import Array, Point
 
 STATUSES = np.array(["converged", "unfinished", "diverged"])
 CONVERGED, UNFINISHED, DIVERGED = range(3)
@@ -16,6 +17,11 @@ TREND_POINTS = 8
 @functools.cache
 def epsilon(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps)
+
+
+def precision(x: Point) -> float:
+    """The relative rounding error of the coarsest leaf."""
+    return max([epsilon(leaf.dtype) for leaf in jax.tree.leaves(x)])
 
 
 def default_tolerance(first_norm: Array, eps: float, xp: Any = np) -> Array:

@@ -1,0 +1,1 @@
+"""Studies made of runs: the lesson, sweeps, diagnoses, comparisons and fits."""

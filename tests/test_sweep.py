@@ -1,0 +1,145 @@
+import itertools
+import os
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from oracles import peak_megabytes, python_path, run_python
+
+import gdjax as gd
+from gdjax import problems
+from gdjax.engines import pacing
+
+bowl, START = gd.sum_of_squares, gd.random_start()
+
+
+def assert_same(grid, index, run):
+    assert grid.status[index] == run.status
+    np.testing.assert_allclose(grid.x[index], run.x, rtol=1e-9, atol=1e-300)
+    np.testing.assert_allclose(grid.values[index], run.values[-1], rtol=1e-8, atol=1e-22)
+    arrival = run.steps_to_converge
+    assert grid.steps_to_converge[index] == (np.inf if arrival is None else arrival)
+
+
+@pytest.mark.parametrize("tol", [None, 1e-3, 1e-200])
+@pytest.mark.parametrize("steps", [0, 5, 700])
+def test_each_cell_equals_the_single_descent(tol, steps):
+    sizes = [0.01, 0, -1e-4, -0.02, -0.2, -0.5, -0.99, -1, -1.001, -1.5, -50]
+    grid = gd.sweep(bowl, START, over={"step_size": sizes}, tol=tol, steps=steps)
+    for i, size in enumerate(sizes):
+        assert_same(grid, i, gd.descend(bowl, START, step_size=size, tol=tol, steps=steps))
+
+
+def test_a_cell_that_leaves_the_domain_stays_out():
+    def f(x):
+        return x - jnp.log(x)
+
+    sizes = [-0.5, -2.5, -5]
+    grid = gd.sweep(f, 3, over={"step_size": sizes})
+    for i, size in enumerate(sizes):
+        assert_same(grid, i, gd.descend(f, 3, step_size=size))
+    assert grid.status[2] == "diverged"
+
+
+@pytest.mark.parametrize("tol", [None, 1e-4])
+def test_a_grid_of_hyperparameters_and_starts(tol):
+    over = {"momentum": [0.0, 0.9], "x0": [[1, 2], [-3, 1], [0, 0]], "learning_rate": [0.02, 0.5]}
+    f = problems.stretched_bowl(5)
+    grid = gd.sweep(f, [0, 0], over=over, optimizer=optax.sgd, steps=400, tol=tol)
+    assert grid.x.shape == (2, 3, 2, 2)
+    for index in itertools.product(range(2), range(3), range(2)):
+        momentum, start, rate = (values[i] for values, i in zip(over.values(), index, strict=True))
+        run = gd.descend(f, start, optimizer=optax.sgd(rate, momentum), steps=400, tol=tol)
+        assert_same(grid, index, run)
+    assert pickle.loads(pickle.dumps(grid)).best["x0"].tolist() == [0, 0]
+
+
+def test_many_tiles_in_short_calls_match_plain_python(monkeypatch):
+    monkeypatch.setattr(pacing, "SECONDS_PER_CALL", 1e-4)
+    sizes = -np.geomspace(1e-4, 0.2, 5003)
+    grid = gd.sweep(bowl, START, over={"step_size": sizes}, steps=60)
+    for i in range(0, 5003, 61):
+        assert grid.x[i].tolist() == python_path(START, sizes[i], 60)[-1]
+
+
+def test_best_must_stay():
+    # With rate 0.5 the first step lands on the minimum, and the momentum carries it off again.
+    over = {"learning_rate": [0.5, 0.2], "momentum": [0.95, 0.1]}
+    grid = gd.sweep(bowl, START, over=over, optimizer=optax.sgd, tol=1e-6)
+    assert grid.steps_to_converge[0, 0] == 1
+    assert grid.best["momentum"] == 0.1
+    assert gd.sweep(bowl, START, over={"step_size": [-2, 1]}).best is None
+
+
+def test_pytree_starts_in_float32_with_a_finished_optimizer():
+    starts = [{"a": np.float32(k), "b": np.full((2, 2), k, "f4")} for k in (1, 2)]
+    grid = gd.sweep(bowl, starts[0], over={"x0": starts}, optimizer=optax.sgd(0.25), steps=1)
+    assert grid.x["b"].dtype == np.float32
+    assert grid.x["b"][:, 1, 1].tolist() == grid.x["a"].tolist() == [0.5, 1]
+
+
+def test_a_line_search_in_each_cell():
+    over = {"x0": [[-1.2, 1], [2, 2]]}
+    grid = gd.sweep(problems.rosenbrock, [0, 0], over=over, optimizer=optax.lbfgs(), tol=1e-8)
+    np.testing.assert_allclose(grid.x, 1, rtol=1e-7)
+
+
+def test_new_values_compile_nothing(compilations):
+    gd.sweep(bowl, START, over={"learning_rate": [0.1, 0.2]}, optimizer=optax.adam)
+    with compilations() as count:
+        gd.sweep(bowl, START + 1, over={"learning_rate": [0.3, 0.4, 1]}, optimizer=optax.adam, steps=9)
+    assert count == [0]
+
+
+def test_the_grid_is_sharded_over_all_devices():
+    code = """
+import gdjax as gd, numpy as np, optax
+from gdjax.engines import cells
+seen, run_tile = set(), cells._run_tile
+def spy(problem, settings, x, *rest):
+    seen.update(shard.device.id for shard in x.addressable_shards if shard.data.size < x.size)
+    return run_tile(problem, settings, x, *rest)
+cells._run_tile = spy
+for count in (1, 7, 9001):
+    rates = np.linspace(0.01, 0.2, count)
+    grid = gd.sweep(gd.sum_of_squares, [1, 2], over={"learning_rate": rates}, optimizer=optax.sgd, steps=9)
+    np.testing.assert_allclose(grid.x[:, 0], (1 - 2 * rates) ** 9, rtol=1e-13)
+print(sorted(seen))"""
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    assert run_python(code, env) == "[0, 1, 2]"
+
+
+@pytest.mark.linux
+def test_a_million_cells_fit_in_memory():
+    code = """
+import gdjax as gd, numpy as np
+grid = gd.sweep(gd.sum_of_squares, [3, 4], over={"step_size": -np.linspace(1e-4, 0.1, 10**6)})
+assert abs(grid.x[0, 0] / (3 * 0.9998**1000) - 1) < 1e-9"""
+    assert peak_megabytes(code) < 1000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"over": {}}, "what to vary"),
+        ({"over": {"step_size": []}}, "empty"),
+        ({"over": {"step_size": -0.1}}, "not a list"),
+        ({"over": {"step_size": [np.nan]}}, "finite"),
+        ({"over": {"learning_rate": [0.1]}}, "pass an optimizer"),
+        ({"over": {"lr": [0.1]}, "optimizer": optax.sgd}, "'lr'.*learning_rate, momentum"),
+        ({"over": {"momentum": [0.1]}, "optimizer": optax.sgd}, "needs learning_rate"),
+        ({"over": {"learning_rate": [1], "nesterov": [True]}, "optimizer": optax.sgd}, "switch"),
+        ({"over": {"momentum": [0.1]}, "optimizer": optax.sgd(0.1)}, "without calling"),
+        ({"over": {"x0": [[1, 2]]}, "step_size": -0.1}, r"\(2,\).*\(3,\)"),
+        ({"over": {"x0": [[1, 2, 3]]}}, "exactly one"),
+        (
+            {"over": dict.fromkeys(["learning_rate", "b1", "b2"], range(9999)), "optimizer": optax.adam},
+            "fewer values",
+        ),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        gd.sweep(bowl, START, **arguments)
