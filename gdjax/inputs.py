@@ -2,8 +2,9 @@
 
 import math
 import numbers
+import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -156,6 +157,16 @@ def as_args(args: Any) -> tuple[Any, ...]:
 def require_function(value: Any, name: str) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be a function of x, not {type(value).__name__}.")
+
+
+def match_name(name: str, names: Iterable[str], what: str) -> str:
+    """The known name that `name` spells, in any letter case and with any hyphens or spaces."""
+    known = {re.sub(r"[-_ ]", "", known.casefold()): known for known in names}
+    if (spelled := re.sub(r"[-_ ]", "", str(name).casefold())) not in known:
+        raise ValueError(
+            f"There is no {what} {name!r:.40}. Choose from {', '.join(known.values())}."
+        )
+    return known[spelled]
 
 
 def require_room(size: int, what: str, remedy: str) -> None:

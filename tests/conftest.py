@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import sys
 
 import jax
@@ -18,6 +19,8 @@ jax.monitoring.register_event_duration_secs_listener(
 def pytest_runtest_setup(item):
     if item.get_closest_marker("linux") and sys.platform != "linux":
         pytest.skip("needs Linux")
+    if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
+        pytest.skip("needs the torch extra")
 
 
 @pytest.fixture

@@ -121,4 +121,6 @@ def make_case(seed, correct, grounds=GROUNDS):
         }[mistake]()
 
     name = f"{seed} {ground}" + ("" if correct else f", {mistake}")
-    return Case(name, f, true_grad if correct else wrong_grad, true_grad, np.array(x), exact, correct)
+    return Case(
+        name, f, true_grad if correct else wrong_grad, true_grad, np.array(x), exact, correct
+    )

@@ -97,7 +97,9 @@ def test_when_jax_grad_is_the_one_that_is_off(f, x, slope, cause):
 
 
 @pytest.mark.parametrize("at", [0.0, 1.5])
-@pytest.mark.parametrize(("slope", "verdict"), [(-1, "kink"), (0.3, "kink"), (1, "kink"), (2, "wrong")])
+@pytest.mark.parametrize(
+    ("slope", "verdict"), [(-1, "kink"), (0.3, "kink"), (1, "kink"), (2, "wrong")]
+)
 def test_kinks(at, slope, verdict):
     check = gd.check_gradient(
         lambda x: abs(x - at) + 5, at, lambda x: jnp.where(x == at, slope, jnp.sign(x - at))

@@ -26,7 +26,9 @@ def test_the_lessons_numbers():
     assert "local" in repr(bowl).lower()
 
 
-@pytest.mark.parametrize(("momentum", "nesterov"), [(0, False), (0.5, False), (0.9, False), (0.8, True)])
+@pytest.mark.parametrize(
+    ("momentum", "nesterov"), [(0, False), (0.5, False), (0.9, False), (0.8, True)]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_predictions_match_runs_on_random_quadratics(seed, momentum, nesterov):
     random = np.random.default_rng(seed)
@@ -63,7 +65,9 @@ def test_no_meaningless_numbers(f, kind):
 
 
 def test_pytrees_and_float32():
-    found = gd.curvature(lambda p: 3 * p["a"] ** 2 + (p["b"] ** 2).sum(), {"a": 1, "b": np.ones(2, "f4")})
+    found = gd.curvature(
+        lambda p: 3 * p["a"] ** 2 + (p["b"] ** 2).sum(), {"a": 1, "b": np.ones(2, "f4")}
+    )
     assert found.eigenvalues.tolist() == [2, 2, 6]
 
 

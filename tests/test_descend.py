@@ -18,7 +18,6 @@ from gdjax.engines import history, pacing
 bowl, START = gd.sum_of_squares, gd.random_start()
 
 
-
 def test_history_follows_the_closed_form():
     run = gd.descend(bowl, [3, 4], step_size=-0.01, steps=12_345)
     shrink = 0.98 ** np.arange(12_346)
@@ -93,7 +92,9 @@ def test_a_huge_or_tiny_gradient_keeps_its_norm():
 
 def test_pytrees_keep_their_structure_and_precision():
     start = {"w": np.ones((2, 3), np.float32), "b": 2, "v": [1, 2]}
-    run = gd.descend(lambda p: sum(bowl(leaf) for leaf in p.values()), start, step_size=-0.25, steps=2)
+    run = gd.descend(
+        lambda p: sum(bowl(leaf) for leaf in p.values()), start, step_size=-0.25, steps=2
+    )
     assert (run.x["w"].dtype, run.x["b"].dtype) == (np.float32, np.float64)
     assert run.path["w"].shape == (3, 2, 3)
     assert run.path["b"].tolist() == [2, 1, 0.5]

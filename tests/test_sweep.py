@@ -89,7 +89,9 @@ def test_a_line_search_in_each_cell():
 def test_new_values_compile_nothing(compilations):
     gd.sweep(bowl, START, over={"learning_rate": [0.1, 0.2]}, optimizer=optax.adam)
     with compilations() as count:
-        gd.sweep(bowl, START + 1, over={"learning_rate": [0.3, 0.4, 1]}, optimizer=optax.adam, steps=9)
+        gd.sweep(
+            bowl, START + 1, over={"learning_rate": [0.3, 0.4, 1]}, optimizer=optax.adam, steps=9
+        )
     assert count == [0]
 
 
@@ -135,7 +137,10 @@ assert abs(grid.x[0, 0] / (3 * 0.9998**1000) - 1) < 1e-9"""
         ({"over": {"x0": [[1, 2]]}, "step_size": -0.1}, r"\(2,\).*\(3,\)"),
         ({"over": {"x0": [[1, 2, 3]]}}, "exactly one"),
         (
-            {"over": dict.fromkeys(["learning_rate", "b1", "b2"], range(9999)), "optimizer": optax.adam},
+            {
+                "over": dict.fromkeys(["learning_rate", "b1", "b2"], range(9999)),
+                "optimizer": optax.adam,
+            },
             "fewer values",
         ),
     ],

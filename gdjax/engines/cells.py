@@ -17,6 +17,7 @@ from gdjax.engines.compiling import kernel, on_device
 from gdjax.engines.descent import State, scan, step
 from gdjax.engines.objective import Objective
 from gdjax.engines.pacing import Progress, note_pace, steps_per_call
+from gdjax.engines.recording import measure
 from gdjax.engines.rules import Rule
 from gdjax.engines.status import (
     CONVERGED,
@@ -27,7 +28,6 @@ from gdjax.engines.status import (
     trend_steps,
 )
 from gdjax.inputs import Array, Point, flatten, unflatten
-from gdjax.lesson import length
 
 Settings = dict[str, Array]
 _BLOCK = 32  # steps between looks at whether a whole tile has finished
@@ -163,11 +163,7 @@ def _run_tile(
 
 
 def _measure(objective: Objective, x: Point) -> Array:
-    def one(x: Point) -> Array:
-        value, gradient = objective(x)
-        return jnp.stack([value, length(flatten(gradient, xp=jnp))])
-
-    return jax.vmap(one, -1, -1)(x)
+    return jax.vmap(functools.partial(measure, objective), -1, -1)(x)
 
 
 def _start(problem: tuple[Objective, Rule], settings: Settings, x: Point) -> tuple[State, Array]:

@@ -76,7 +76,9 @@ def check_gradient(
         trial = _Trial(value, *sources, flatten(x).astype(float))
         verdict, hint, worst = trial.decide()
         here = trial.here
-        manual, automatic = (None, here.subject) if gradient is None else (here.subject, here.witness)
+        manual, automatic = (
+            (None, here.subject) if gradient is None else (here.subject, here.witness)
+        )
         agrees = None if automatic is None else not trial.is_wrong(automatic)
     if automatic is not None and not agrees:
         finite = np.isfinite(automatic.gradient).all()

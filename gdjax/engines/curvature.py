@@ -73,7 +73,9 @@ class Curvature(Result):
         """What each step multiplies the error by, in the long run. Above 1, the run diverges."""
         m = _as_momentum(momentum)
         if as_number(learning_rate, "learning_rate") < 0:
-            raise ValueError(f"A learning_rate is positive. For that step_size, give {-learning_rate}.")
+            raise ValueError(
+                f"A learning_rate is positive. For that step_size, give {-learning_rate}."
+            )
         if self.kind != "minimum":
             return None
         # Along each eigenvector, the error follows e[t+1] = b·e[t] − c·e[t−1].
@@ -170,10 +172,14 @@ def _extremes(product: Snapshot, x: Point, eps: float) -> Curvature | None:
     restarts = max(3, 2_000_000 // size)
     for tol, limit in ((max(1e-11, eps), restarts), (1e-4, None)):
         try:
-            shifted_values, vectors = eigsh(shifted, 2, which="BE", v0=start, tol=tol, maxiter=limit)
+            shifted_values, vectors = eigsh(
+                shifted, 2, which="BE", v0=start, tol=tol, maxiter=limit
+            )
             break
         except ArpackNoConvergence:
             continue
     eigenvalues = (shifted_values - 10) * scale
-    misfit = max(np.linalg.norm(times(v) - e * v) for e, v in zip(eigenvalues, vectors.T, strict=True))
+    misfit = max(
+        np.linalg.norm(times(v) - e * v) for e, v in zip(eigenvalues, vectors.T, strict=True)
+    )
     return Curvature(np.sort(eigenvalues), float(misfit + 1000 * eps * scale), complete=False)

@@ -103,12 +103,16 @@ def _extrapolate(quotients: Array, h: Array, noise: Array, power: int) -> tuple[
         # Each estimate is filed under the longest step that it, or its error, depends on.
         change = quotients[:, :-1] - quotients[:, 1:]
         estimates[order, :, order + 1 :] = quotients[:, :-1]
-        errors[order, :, order + 1 :] = np.nan_to_num(abs(change) + noise[:, :-1], nan=np.inf, posinf=np.inf)
+        errors[order, :, order + 1 :] = np.nan_to_num(
+            abs(change) + noise[:, :-1], nan=np.inf, posinf=np.inf
+        )
         weight = 1 / ((h[:, order + 1 :] / h[:, : -order - 1]) ** power - 1)
         quotients = quotients[:, :-1] + weight * change
         noise = noise[:, :-1] + weight * (noise[:, :-1] + noise[:, 1:])
     best_order = errors.argmin(axis=0)[None]
-    estimates, errors = (np.take_along_axis(a, best_order, 0)[0, :, 1:] for a in (estimates, errors))
+    estimates, errors = (
+        np.take_along_axis(a, best_order, 0)[0, :, 1:] for a in (estimates, errors)
+    )
 
     floor = np.maximum.accumulate(estimates - 4 * errors, axis=1)
     ceiling = np.minimum.accumulate(estimates + 4 * errors, axis=1)
@@ -116,3 +120,10 @@ def _extrapolate(quotients: Array, h: Array, noise: Array, power: int) -> tuple[
     errors = np.where(trusted, errors, np.inf)
     best = np.arange(len(errors)), errors.argmin(axis=1)
     return np.where(trusted[best], estimates[best], np.nan), errors[best]
+
+
+def plain_differences(f: Probe, x: Array, axes: Array, steps: Array) -> tuple[Array, Array]:
+    """The textbook's forward and central quotients, with one row for each axis."""
+    lines, offsets = Lines(x, axes), np.tile(steps, (len(axes), 1))
+    above, below = f.on_lines(lines, offsets), f.on_lines(lines, -offsets)
+    return (above - f(x)) / steps, (above - below) / (2 * steps)

@@ -30,9 +30,10 @@ def name_mistake(
     telltale = wrong.sum() > 1 or _is_whole(factor) or (factor != 0 and _is_whole(1 / factor))
     if factor and telltale and explains(factor * true):
         return _name_factor(factor)
-    if wrong.sum() > 1 and (
-        abs(np.sort(claimed[wrong]) - np.sort(true[wrong])) <= 2 * allowed[wrong].max()
-    ).all():
+    if (
+        wrong.sum() > 1
+        and (abs(np.sort(claimed[wrong]) - np.sort(true[wrong])) <= 2 * allowed[wrong].max()).all()
+    ):
         if wrong.sum() == 2:
             return f"The components {names[0]} and {names[1]} are swapped."
         return "The right numbers are in the wrong order: look for swapped indices or a transpose."

@@ -37,7 +37,11 @@ class Progress:
                 from tqdm.auto import tqdm
 
                 self._bar = tqdm(
-                    total=self._total, initial=self._done, unit=self._unit, leave=False, disable=None
+                    total=self._total,
+                    initial=self._done,
+                    unit=self._unit,
+                    leave=False,
+                    disable=None,
                 )
 
     def __enter__(self) -> "Progress":

@@ -100,6 +100,12 @@ def gradient_norm(gradient: Point) -> Array:
     )
 
 
+def measure(objective: Objective, x: Point) -> Array:
+    """The value and the gradient norm."""
+    value, gradient = objective(x)
+    return jnp.stack([value, gradient_norm(gradient)])
+
+
 def must_stop(value: Array, norm: Array, tol: Array) -> Array:
     return ~((abs(value) < np.inf) & (norm < np.inf) & (norm > tol))
 

@@ -101,7 +101,9 @@ class Probe:
         largest = max(self.snapshot.program.largest_array, count_components(self.like))
         size = int(np.clip(_BATCH_ELEMENTS // largest, 1, 256))
         x, direction = on_device((x, direction))
-        padded = [np.resize(a, -(-a.size // size) * size).reshape(-1, size) for a in (axes, offsets)]
+        padded = [
+            np.resize(a, -(-a.size // size) * size).reshape(-1, size) for a in (axes, offsets)
+        ]
         batches = [
             run_compiled(_values_on_lines, self.snapshot, x, direction, *batch)
             for batch in zip(*padded, strict=True)

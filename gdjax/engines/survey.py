@@ -86,13 +86,17 @@ class Survey:
 
         def misfit(direction: Array, careful: bool) -> float:
             line = Lines(self.x, np.array([-1]), direction)
-            slopes = careful_slopes(self.site, line, 24) if careful else quick_slopes(self.site, line)
+            slopes = (
+                careful_slopes(self.site, line, 24) if careful else quick_slopes(self.site, line)
+            )
             allowed = SAFETY * slopes.error + np.linalg.norm(claim.noise * direction)
             return float((abs(line.along(claim.gradient) - slopes.central) / allowed)[0])
 
         for _ in range(DIRECTIONS):
             signs = self._random.choice([-1.0, 1.0], self.x.size)
-            direction = signs * self._random.uniform(0.5, 1, self.x.size) * np.maximum(abs(self.x), 1)
+            direction = (
+                signs * self._random.uniform(0.5, 1, self.x.size) * np.maximum(abs(self.x), 1)
+            )
             if misfit(direction, careful=True) > 1:
                 self.direction_refuted = True
                 start, stop = 0, self.x.size

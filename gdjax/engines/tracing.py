@@ -6,7 +6,7 @@ Here a function is traced afresh on each call, and remembered by what it compute
 
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -50,19 +50,22 @@ class Program:
     @functools.cached_property
     def largest_array(self) -> int:
         """The size of the largest array that it computes, which limits how many to batch."""
-        return _largest_array(self.jaxpr)
+        results = [v for equation in self.equations() for v in equation.outvars]
+        return max([1, *(getattr(variable.aval, "size", 1) for variable in results)])
+
+    def equations(self) -> Iterator[Any]:
+        """Every operation, those of nested programs included."""
+        waiting = [self.jaxpr]
+        while waiting:
+            jaxpr = waiting.pop()
+            waiting.extend(core.subjaxprs(jaxpr))
+            yield from jaxpr.eqns
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Program) and self._key == other._key)
-
-
-def _largest_array(jaxpr: core.Jaxpr) -> int:
-    results = [v for equation in jaxpr.eqns for v in equation.outvars]
-    sizes = [getattr(variable.aval, "size", 1) for variable in results]
-    return max([1, *sizes, *map(_largest_array, core.subjaxprs(jaxpr))])
 
 
 @jax.tree_util.register_pytree_node_class
@@ -150,4 +153,6 @@ def _explain(error: BaseException) -> str:
         cause, remedy = "a boolean mask as an index", "jnp.where(mask, x, 0)"
     else:
         cause, remedy = "`math`, float() or int()", "jax.numpy, as in jnp.exp(x) for math.exp(x),"
-    return f"The function uses {cause} on its input, which JAX cannot trace. Write {remedy} instead."
+    return (
+        f"The function uses {cause} on its input, which JAX cannot trace. Write {remedy} instead."
+    )

@@ -20,6 +20,7 @@ from gdjax.studies.symptoms import Symptoms
 from gdjax.studies.tuning import STEP_DIAL, Dial, factor_dial
 
 _ILL_CONDITIONED = 50  # from here, the best fixed step needs hundreds of steps
+_TRIALS = 64
 _RATES_AROUND_CURVATURE = 1.9 * 2.0 ** np.arange(-12, 4, 0.5)
 _RATES_AROUND_GIVEN = 10.0 ** np.linspace(-8, 7.5, 32)
 
@@ -108,6 +109,12 @@ def explain(patient: Patient, symptoms: Symptoms) -> Diagnosis:
         return _Examination(patient, symptoms).conclude()
 
 
+def warm_up(patient: Patient, symptoms: Symptoms) -> None:
+    """Compiles what `explain` can need for this patient, whichever way a run goes."""
+    symptoms.evaluate(symptoms.path[0])
+    patient.dial.try_out(patient.objective, symptoms.start, np.zeros(_TRIALS), 1, None)
+
+
 class _Trial(NamedTuple):
     amount: float
     converged: bool
@@ -139,9 +146,12 @@ class _Examination:
             return self._say("unknown", "The run took no steps. Give it some.")
         if seen.left_the_domain:
             what = "the gradient" if np.isfinite(last) else "f"
-            text = f"At step {run.not_finite_at} the run reached a point where {what} is not finite."
+            text = (
+                f"At step {run.not_finite_at} the run reached a point where {what} is not finite."
+            )
             return self._advise("not_finite", f"{text} It left the domain of f, or met its edge.")
-        if seen.has_no_bottom and not (self.trial and self.trial.converged):
+        # A long step can jump the hill between a good minimum and a bottomless slope.
+        if seen.has_no_bottom and not (run.status == "diverged" and self._rescued):
             return self._say(
                 "unbounded",
                 f"f fell from {first:.4g} to {last:.4g}, and keeps falling however far one looks. "
@@ -151,7 +161,9 @@ class _Examination:
             if seen.falls and not seen.has_no_bottom:
                 return self._advise("step_too_small", "The run is still gathering speed downhill.")
             ending = "kept growing" if run.not_finite_at is None else "overflowed"
-            text = f"Each step overshoots: f started at {first:.4g} and {ending} by step {run.steps}."
+            text = (
+                f"Each step overshoots: f started at {first:.4g} and {ending} by step {run.steps}."
+            )
             return self._advise("step_too_large", text + self._limit(seen.start_curvature))
         return self._ran_out_of_steps()
 
@@ -200,7 +212,7 @@ class _Examination:
         lingers = seen.norms[-1] < min(0.01 * seen.norms.max(), 0.1 * seen.downward_curvature)
         if lingers and not seen.bounces:
             return self._saddle()
-        rescued = trial is not None and trial.converged
+        rescued = self._rescued
         shrinking = seen.falls and seen.norms[-1] < seen.norms[0]
         if seen.bounces and not shrinking:
             text = f"{state}, because the run bounces across the minimum."
@@ -224,6 +236,8 @@ class _Examination:
         limit = curvature and curvature.max_learning_rate()
         if self.patient.dial is not STEP_DIAL or not limit or limit > 1.05 * self.patient.amount:
             return ""
+        if self.trial is not None and self.trial.amount > limit:  # it is flatter further on
+            return ""
         return f" The curvature allows learning rates below {limit:.4g}."
 
     @cached_property
@@ -236,8 +250,10 @@ class _Examination:
             curvature = seen.end_curvature if calm else seen.start_curvature
             if curvature is not None and (steepest := abs(curvature.eigenvalues).max()) > 0:
                 amounts = np.concatenate([amounts, _RATES_AROUND_CURVATURE / steepest])
-        amounts = np.array([float(f"{amount:.2g}") for amount in np.resize(amounts, 64)])
-        cells = patient.dial.try_out(patient.objective, seen.start, amounts, patient.steps, patient.tol)
+        amounts = np.array([float(f"{amount:.2g}") for amount in np.resize(amounts, _TRIALS)])
+        cells = patient.dial.try_out(
+            patient.objective, seen.start, amounts, patient.steps, patient.tol
+        )
         # Landing on a plateau above the start is no cure.
         cells.status_codes[~(cells.values <= seen.values[0])] = DIVERGED
         cells.steps_to_converge[cells.status_codes == DIVERGED] = np.inf
@@ -249,6 +265,10 @@ class _Examination:
             return None
         return _Trial(amounts[best], False, f"reaches f = {cells.values[best]:.4g}")
 
+    @property
+    def _rescued(self) -> bool:
+        return self.trial is not None and self.trial.converged
+
     def _say(self, cause: str, text: str) -> Diagnosis:
         return Diagnosis(cause, text, self.run)
 
@@ -258,7 +278,9 @@ class _Examination:
             return self._say(cause, text)
         factor = float(trial.amount / patient.amount) if patient.amount else None
         rate = None if patient.dial.setting == "factor" else float(trial.amount)
-        change = f"the learning rate times {factor:g}" if rate is None else f"learning rate {rate:g}"
+        change = (
+            f"the learning rate times {factor:g}" if rate is None else f"learning rate {rate:g}"
+        )
         if patient.dial is STEP_DIAL:
             change += f" (step_size={-trial.amount:g})"
         return Diagnosis(cause, f"{text} Tried: {change} {trial.outcome}.", self.run, rate, factor)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -55,9 +55,11 @@ class Sweep(Result):
 
         None if every cell diverged.
         """
-        if self.best_index is None:
-            return None
-        chosen = zip(self.over.items(), self.best_index, strict=True)
+        return None if self.best_index is None else self.settings(self.best_index)
+
+    def settings(self, index: Sequence[Any]) -> dict[str, Any]:
+        """The values of `over` in one cell."""
+        chosen = zip(self.over.items(), index, strict=True)
         return {name: _entry(values, i) for (name, values), i in chosen}
 
 
@@ -92,7 +94,9 @@ def sweep(
     x = as_start(x0)
     axes = _as_axes(over, x)
     objective = as_objective(f, x, gradient, args)
-    rule = _as_varied_rule([name for name in axes if name != "x0"], step_size, optimizer, objective, x)
+    rule = _as_varied_rule(
+        [name for name in axes if name != "x0"], step_size, optimizer, objective, x
+    )
     return sweep_rule(objective, rule, x, axes, steps, tol)
 
 
@@ -105,7 +109,9 @@ def sweep_rule(
         raise ValueError("A sweep takes at most 2 billion steps. Take fewer steps.")
     shape = tuple(len(values) for values in axes.values())
     cell_bytes = 8 * count_components(x) + 64
-    require_room(math.prod(shape) * cell_bytes, f"a grid of {math.prod(shape):,} cells", "Use fewer values.")
+    require_room(
+        math.prod(shape) * cell_bytes, f"a grid of {math.prod(shape):,} cells", "Use fewer values."
+    )
 
     def run(numbers: Array | None, stop_at_tol: bool) -> Cells:
         def settings_of(cells: Array) -> dict[str, Array]:
@@ -123,7 +129,9 @@ def sweep_rule(
     index = tuple(map(int, np.unravel_index(best, shape)))
     over = axes | ({"x0": unflatten(axes["x0"], x)} if "x0" in axes else {})
     points, *columns = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), cells)
-    return Sweep(over, points, *columns, None if cells.status_codes[best] == DIVERGED else index, steps)  # type: ignore[call-arg, arg-type]
+    return Sweep(
+        over, points, *columns, None if cells.status_codes[best] == DIVERGED else index, steps
+    )  # type: ignore[call-arg, arg-type]
 
 
 def _first_that_stays(cells: Cells, ranking: Array, run_on: Callable[[Array], Cells]) -> int:
@@ -180,7 +188,9 @@ def _as_varied_rule(
             )
         return FixedStep(0.0)
     if not callable(optimizer):
-        raise TypeError("To vary its settings, pass optimizer=optax.sgd itself, without calling it.")
+        raise TypeError(
+            "To vary its settings, pass optimizer=optax.sgd itself, without calling it."
+        )
     _require_parameters(optimizer, names)
     return optax_rule(optimizer, dict.fromkeys(names, 0.5), objective, x)
 

@@ -19,7 +19,10 @@ class Symptoms:
         self.run, self._objective, self._hessian = run, objective, hessian
         self.path, self.eps = flatten(run.path, 1), precision(run.x)
         self.start = unflatten(self.path[0], run.x)
-        self.values, self.norms = np.asarray(run.values, float), np.asarray(run.gradient_norms, float)
+        self.values, self.norms = (
+            np.asarray(run.values, float),
+            np.asarray(run.gradient_norms, float),
+        )
         # The last quarter, less a final entry that is not finite.
         end = len(self.values) - (run.not_finite_at is not None)
         self._tail = slice(max(0, end - max(3, end // 4)), end)
@@ -61,7 +64,9 @@ class Symptoms:
     @property
     def falls(self) -> bool:
         tail = self.values[self._tail]
-        return bool(tail[-1] < tail[0] and tail[-1] < self.values[0] and not self._rises(tail).any())
+        return bool(
+            tail[-1] < tail[0] and tail[-1] < self.values[0] and not self._rises(tail).any()
+        )
 
     @property
     def bounces(self) -> bool:
@@ -82,7 +87,9 @@ class Symptoms:
         curvature = self.end_curvature
         steepest = 0 if curvature is None else abs(curvature.eigenvalues).max()
         stuck = (abs(x - self.path[-2]) <= 4 * self.eps * abs(x)).all()
-        arrived = stuck and tail[-1] < min(0.01 * self.norms[0], 1e4 * self.eps * steepest * length(x))
+        arrived = stuck and tail[-1] < min(
+            0.01 * self.norms[0], 1e4 * self.eps * steepest * length(x)
+        )
         noise = 30 * self.eps * steepest * length(x)
         jitters = tail[-1] < 30 * self.eps * self.norms[0] and not (np.diff(tail) < 0).all()
         return bool(arrived or jitters or np.median(tail) <= noise)

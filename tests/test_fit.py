@@ -1,0 +1,285 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from oracles import peak_megabytes
+from sklearn import datasets, linear_model
+
+import gdjax as gd
+
+XS = np.arange(-50.0, 50)
+LINE, START = (XS, 20 * XS + 5), [0.6888437030500962, 0.515908805880605]
+
+
+def line_loss(p, x, y):
+    return jnp.mean((p[0] * x + p[1] - y) ** 2)
+
+
+def test_the_line_in_full_batches():
+    run = gd.fit(line_loss, START, LINE, step_size=-0.001, epochs=5000)
+    assert run.x.tolist() == pytest.approx([19.99999987827, 4.99979732070], abs=1e-11)
+    assert gd.curvature(line_loss, START, args=LINE).max_learning_rate() == pytest.approx(
+        0.00119976, abs=1e-8
+    )
+
+
+def test_the_line_one_row_at_a_time():
+    for seed in range(20):
+        start, options = (
+            gd.random_start(seed, 2) / 10,
+            {"epochs": 100, "batch_size": 1, "seed": seed},
+        )
+        in_order = gd.fit(line_loss, start, LINE, step_size=-0.001, shuffle=False, **options)
+        assert in_order.x == pytest.approx([20, 5], abs=0.1)
+        assert gd.fit(line_loss, start, LINE, step_size=-0.001, **options).status == "diverged"
+        assert gd.fit(line_loss, start, LINE, step_size=-0.0003, **options).x == pytest.approx(
+            [20, 5], abs=0.1
+        )
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 50, 99, 100, 1000])
+def test_batches_match_plain_python(batch_size):
+    slope, intercept, losses = *START, []
+    for _ in range(3):
+        for first in range(0, 100, batch_size):
+            rows = [
+                (x, slope * x + intercept - (20 * x + 5)) for x in XS[first : first + batch_size]
+            ]
+            slope -= 1e-4 * 2 * sum(x * error for x, error in rows) / len(rows)
+            intercept -= 1e-4 * 2 * sum(error for _, error in rows) / len(rows)
+        losses.append(np.mean((slope * XS + intercept - LINE[1]) ** 2))
+    for method in ({"step_size": -1e-4}, {"optimizer": optax.sgd(1e-4)}):
+        run = gd.fit(
+            line_loss, START, LINE, epochs=3, batch_size=batch_size, shuffle=False, **method
+        )
+        np.testing.assert_allclose(run.x, [slope, intercept], rtol=1e-10)
+        np.testing.assert_allclose(run.values[1:], losses, rtol=1e-8)
+    assert (run.updates[-1], run.rows_seen[-1]) == (3 * -(-100 // batch_size), 300)
+    assert "300 rows seen" in repr(pickle.loads(pickle.dumps(run)))
+
+
+def test_each_row_is_used_once_an_epoch_in_a_new_order():
+    def visits(seed):
+        # The schedule stamps each row with the number of the update that used it.
+        stamp = optax.scale_by_schedule(lambda count: count + 1.0)
+        options = {"epochs": 2, "batch_size": 4, "seed": seed, "optimizer": stamp}
+        run = gd.fit(lambda p, row: p[row].sum(), np.zeros(10), (np.arange(10),), **options)
+        return np.diff(run.path, axis=0)
+
+    first, second = visits(0)
+    assert sorted(first) == sorted(second - 3) == [1, 1, 1, 1, 2, 2, 2, 2, 3, 3]
+    assert (first != second - 3).any()
+    assert (visits(0)[0] == first).all() and (visits(1)[0] != first).any()
+
+
+def test_sgd_regressor_is_reproduced():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    theirs = linear_model.SGDRegressor(shuffle=False, tol=None, max_iter=5).fit(X, y)
+
+    def loss(p, X, y):
+        return jnp.mean((X @ p["w"] + p["b"] - y) ** 2) / 2 + 1e-4 * p["w"] @ p["w"] / 2
+
+    optimizer = optax.sgd(lambda t: 0.01 / (t.astype(float) + 1) ** 0.25)
+    start = {"w": np.zeros(10), "b": 0}
+    run = gd.fit(loss, start, (X, y), optimizer=optimizer, epochs=5, batch_size=1, shuffle=False)
+    np.testing.assert_allclose(run.x["w"], theirs.coef_, rtol=1e-10)
+
+
+def test_a_column_target_is_not_broadcast():
+    def loss(w, X, y):
+        return jnp.mean((X @ w - y) ** 2)
+
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    y = X @ [2, -3]
+    for batch_size in (None, 1, 8):
+        run = gd.fit(
+            loss, [0, 0], (X, y[:, None]), step_size=-0.1, epochs=200, batch_size=batch_size
+        )
+        assert run.x == pytest.approx([2, -3])
+    columns = gd.fit(loss, np.zeros((2, 1)), (X, y[:, None]), step_size=-0.1, epochs=200)
+    assert columns.x[:, 0] == pytest.approx([2, -3])
+    with pytest.raises(ValueError, match="every row with every other"):
+        gd.fit(loss, np.zeros((2, 1)), (X, y), step_size=-0.1, epochs=1)
+
+
+@pytest.mark.linux
+def test_memory_does_not_grow_with_the_epochs():
+    code = """
+import gdjax as gd, numpy as np
+X = np.random.default_rng(0).normal(size=(10**6, 20))
+gd.fit(lambda w, X, y: ((X @ w - y) ** 2).mean(), np.zeros(20), (X, X[:, 0]), step_size=-0.01, epochs=20, batch_size=32)"""
+    assert peak_megabytes(code) < 400 + 4 * 160
+
+
+def regression_data(name):
+    if name == "diabetes":
+        return datasets.load_diabetes(return_X_y=True, scaled=False)
+    data = getattr(datasets, f"load_{name}")().data
+    return data[:, 1:], data[:, 0]
+
+
+@pytest.mark.parametrize("name", ["diabetes", "wine", "breast_cancer", "iris", "linnerud"])
+def test_linear_matches_least_squares(name):
+    X, y = regression_data(name)
+    expected = np.linalg.lstsq(np.insert(X, 0, 1, axis=1), y)[0]
+    model = gd.fit_linear(X, y)
+    np.testing.assert_allclose([model.intercept, *model.coefficients], expected, rtol=1e-7)
+    assert (model.run.status, model.notes) == ("converged", [])
+    assert model.run.values[-1] == pytest.approx(np.mean((model.predict(X) - y) ** 2))
+
+
+def classification_data(name):
+    if name.startswith("cancer"):
+        X, y = datasets.load_breast_cancer(return_X_y=True)
+        return X[:, : int(name[-2:])], y
+    if name == "wine":
+        X, y = datasets.load_wine(return_X_y=True)
+        return X[:, [0, 1, 4, 12]], y == 1
+    if name == "iris":
+        X, y = datasets.load_iris(return_X_y=True)
+        return X, y == 2
+    X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
+    return X, y > 140
+
+
+@pytest.mark.parametrize("name", ["cancer10", "cancer20", "wine", "iris", "diabetes"])
+def test_logistic_matches_scikit_learn(name):
+    X, y = classification_data(name)
+    theirs = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-14)
+    theirs.fit(X / X.std(axis=0), y)
+    model = gd.fit_logistic(X, y)
+    np.testing.assert_allclose(model.coefficients, theirs.coef_[0] / X.std(axis=0), rtol=1e-6)
+    assert model.intercept == pytest.approx(theirs.intercept_[0], rel=1e-6)
+    assert (model.predict(X) == theirs.predict(X / X.std(axis=0))).all()
+    assert model.run.status == "converged"
+
+
+def test_l2_matches_scikit_learn():
+    X, y = regression_data("breast_cancer")
+    ridge = linear_model.Ridge(alpha=0.01 * len(y)).fit(X, y)
+    np.testing.assert_allclose(gd.fit_linear(X, y, l2=0.01).coefficients, ridge.coef_, rtol=1e-6)
+    X, y = classification_data("cancer30")
+    theirs = linear_model.LogisticRegression(
+        C=1 / (0.02 * len(y)), solver="newton-cholesky", tol=1e-13
+    )
+    np.testing.assert_allclose(
+        gd.fit_logistic(X, y, l2=0.01).coefficients, theirs.fit(X, y).coef_[0], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"standardize": False, "step_size": -0.01}, "step_too_large"),
+        ({"standardize": False}, "ill_conditioned"),
+        ({"standardize": False, "batch_size": 32}, "ill_conditioned"),
+        ({"standardize": False, "step_size": -0.01, "batch_size": 1}, "step_too_large"),
+        ({"step_size": 0.01}, "wrong_direction"),
+        ({"step_size": 0.01, "batch_size": 32}, "wrong_direction"),
+        ({"optimizer": optax.sgd(-0.01), "batch_size": 32}, "wrong_direction"),
+        ({"step_size": -1e-9, "batch_size": 32, "epochs": 1000}, "step_too_small"),
+        ({"batch_size": 8}, "batch_noise"),
+        ({"optimizer": optax.sgd(0.1, 0.9)}, "converged"),
+    ],
+)
+def test_with_the_help_off_the_cause_is_named(options, cause):
+    model = gd.fit_linear(*regression_data("diabetes"), **options)
+    assert model.cause == cause, model
+    assert cause in repr(model)
+
+
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_batches_get_a_stable_rate(batch_size):
+    for fit, data in (
+        (gd.fit_linear, regression_data("wine")),
+        (gd.fit_logistic, classification_data("diabetes")),
+    ):
+        assert fit(*data, batch_size=batch_size).run.values[-1] < 1.02 * fit(*data).run.values[-1]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        classification_data("cancer30"),
+        ([1, 2, 3, 4], [0, 0, 1, 1]),
+        ([1, 2, 2, 3], [0, 0, 1, 1]),
+        ([[0, 1], [0, 2], [0, 3], [0, 4], [1, 2]], [0, 1, 1, 0, 1]),
+    ],
+)
+def test_separable_classes(data):
+    model = gd.fit_logistic(*data)
+    assert (model.cause, model.run.status) == ("separable", "unfinished")
+    assert np.isfinite(model.coefficients).all()
+
+
+def test_collinear_and_constant_columns():
+    a, b = np.random.default_rng(0).normal(size=(2, 30))
+    X = pd.DataFrame({"metres": a, "other": b, "feet": a / 0.3048, "tenth": 0.1})
+    model = gd.fit_linear(X, 3 * a + b + 7)
+    assert "tenth" in model.notes[0] and "metres, feet are collinear" in model.notes[1]
+    assert model.named_coefficients == pytest.approx(
+        {"metres": 1.5, "other": 1, "feet": 1.5 * 0.3048, "tenth": 0}
+    )
+    assert model.predict(X.iloc[:, ::-1]) == pytest.approx(3 * a + b + 7)
+    assert model.predict(X.to_numpy()[0]) == pytest.approx(3 * a[0] + b[0] + 7)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1, 1e9), (1e12, 0)])
+def test_units_do_not_matter(scale, shift):
+    model = gd.fit_linear(scale * XS + shift, (20 * XS + 5)[:, None] / scale + shift)
+    assert model.coefficients[0] == pytest.approx(20 / scale**2, rel=1e-9, abs=0)
+    assert gd.fit_linear(XS, np.full(100, 3.0)).intercept == 3
+
+
+@pytest.mark.parametrize("classes", [(False, True), (-1, 1), ("no", "yes"), (0.0, 1.0)])
+@pytest.mark.parametrize("wrap", [list, pd.Series, pd.Categorical, lambda y: np.array(y)[:, None]])
+def test_labels_as_people_keep_them(classes, wrap):
+    model = gd.fit_logistic([0] * 4 + [1] * 4, wrap([classes[i] for i in (0, 0, 0, 1, 0, 1, 1, 1)]))
+    assert model.probability([0, 1]) == pytest.approx([0.25, 0.75])
+    assert tuple(pickle.loads(pickle.dumps(model)).predict([0, 1])) == classes
+
+
+def test_pandas_types():
+    X = pd.DataFrame({"n": pd.array([1, 2, 4, 3], "Int64"), "flag": [True, False, True, False]})
+    assert gd.fit_linear(X, jax.numpy.array([3, 4, 9, 6])).coefficients == pytest.approx([2, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda: gd.fit_linear(pd.DataFrame({"age": [1, None]}, ["a", "b"]), [1, 2]),
+            r"'age', row 1 \(index b\), is missing",
+        ),
+        (
+            lambda: gd.fit_linear(
+                pd.DataFrame({"n": pd.array([1, None], "Int64"), "b": True}), [1, 2]
+            ),
+            "'n', row 1, is missing",
+        ),
+        (lambda: gd.fit_linear([[1, 2], [3, np.inf]], [1, 2]), "column 1, row 1, is infinite"),
+        (
+            lambda: gd.fit_linear(pd.DataFrame({"a": [1], "city": ["Rio"]}), [1]),
+            "'city'.*'Rio'.*get_dummies",
+        ),
+        (lambda: gd.fit_linear([[1, "x"]], [1]), "column 1"),
+        (lambda: gd.fit_linear([1, 2], [1, None]), "y, row 1, is missing"),
+        (lambda: gd.fit_linear([1, 2, 3], [1, 2]), "X has 3 and y has 2"),
+        (lambda: gd.fit_linear([], []), "no rows"),
+        (lambda: gd.fit_linear([[1], [1, 2]], [1, 2]), "differ in length"),
+        (lambda: gd.fit_linear([1, 2], [[1, 2], [3, 4]]), "one target"),
+        (lambda: gd.fit_linear([1, 2], [1, 2], batch_size=0), "1 or more"),
+        (lambda: gd.fit_linear([1, 2], [1, 2]).predict([[1, 2]]), "takes 1"),
+        (lambda: gd.fit_logistic([1, 2, 3], ["a", "b", "c"]), "two classes, but it has 3"),
+        (lambda: gd.fit_logistic([1, 2, 3], ["a", None, "c"]), "row 1, is missing"),
+        (lambda: gd.fit(line_loss, START, (XS, XS[1:]), step_size=-1, epochs=1), "rows differ"),
+        (lambda: gd.fit(line_loss, START, LINE, epochs=1, batch_size=2), "exactly one"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
