@@ -59,7 +59,7 @@ class Explorer:
         self.controls: dict[str, Any] = {
             "optimizer": widgets.Dropdown(options=list(_OPTIMIZERS), **look),
             "learning rate": widgets.FloatLogSlider(
-                10.0**decade,
+                float(f"{0.7 / steepest:.1g}"),
                 min=min(decade - 2, -3),
                 max=max(decade + 3, 0),
                 step=0.02,

@@ -37,7 +37,7 @@ def _one_number(text: str) -> float:
 def _whole_number(text: str) -> int:
     if text.strip().replace("_", "").isdecimal():
         return int(text)
-    if (number := _one_number(text)) % 1 or "." in text and "e" not in text.lower():
+    if (number := _one_number(text)) % 1 or ("." in text and "e" not in text.lower()):
         raise ValueError(f"{text.strip()!r:.40} is not a whole number. Write it as 1000 or 1e6")
     return int(number)
 

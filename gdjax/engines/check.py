@@ -193,7 +193,7 @@ class _Trial:
         surveys = [here, *self.nearby]
         scale = max(np.nanmax([0, *(abs(s.slopes.central) - s.slopes.error)]) for s in surveys)
         claims = [c for s in surveys for c in (s.subject, s.witness) if c is not None]
-        exact = here.witness is not None or self._witness is None and self._f.snapshot is not None
+        exact = here.witness is not None or (self._witness is None and self._f.snapshot is not None)
         flat = (exact or not here.site.value) and not any(c.gradient.any() for c in claims)
         if not (allowed.max() <= _COARSEST_PASS * scale or (flat and allowed.max() < np.inf)):
             hint = (

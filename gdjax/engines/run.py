@@ -10,9 +10,9 @@ import numpy as np
 from gdjax.engines.status import (
     CONVERGED,
     default_tolerance,
-    precision,
     is_growing,
     judge,
+    precision,
     status_name,
     trend_steps,
 )

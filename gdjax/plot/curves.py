@@ -62,7 +62,7 @@ def convergence(
         if logarithmic and heights[-1] == 0:
             first_zero = x[len(heights) - np.argmax(heights[::-1] != 0) if heights.any() else 0]
             ax.plot(first_zero, low, "v", color=look["color"], markersize=11, clip_on=False)
-            text = f"{text} (reaches exactly 0)".strip()
+            text = style.remarked(text, "reaches exactly 0")
         entries.append((line, text or ("measured" if predicted is not None else "")))
     if predicted is not None:
         x, heights, steps = curves[0]

@@ -62,9 +62,9 @@ class Scene:
             ):
                 return usual
         low, high = np.vstack(seen).min(axis=0), np.vstack(seen).max(axis=0)
-        span = (
-            np.maximum(high - low, (high - low).max() / 2) if (high > low).any() else abs(low) + 2
-        )
+        # A run that barely moves should look so, not fill the frame.
+        least = max((high - low).max() / 2, min(abs(low).max(), 1)) or 2
+        span = np.maximum(high - low, least)
         return np.stack([(low + high) / 2 - 0.65 * span, (low + high) / 2 + 0.65 * span], axis=1)
 
     def heights(self, points: Array) -> Array:
@@ -194,6 +194,7 @@ def surface(
     _draw_paths(ax, scene, traces)
     style.label(ax, *scene.names)
     ax.set_zlabel("f", fontsize=style.LABEL_SIZE, labelpad=10)
+    ax.xaxis.labelpad = ax.yaxis.labelpad = 12
     ax.locator_params(nbins=5)
     ax.set_box_aspect(None, zoom=0.92)
     return ax

@@ -58,7 +58,11 @@ def named_runs(runs: Any) -> dict[str, Run]:
 
 
 def run_label(name: str, run: Run) -> str:
-    return f"{name} (diverged)".strip() if run.status == "diverged" else name
+    return remarked(name, "diverged") if run.status == "diverged" else name
+
+
+def remarked(name: str, remark: str) -> str:
+    return f"{name} ({remark})" if name else remark
 
 
 def outline(heights: Array) -> Array:

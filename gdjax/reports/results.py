@@ -13,8 +13,8 @@ from gdjax.reports.layout import Heading, Report, Table, number, report_for, vec
 from gdjax.studies.compare import Comparison
 from gdjax.studies.diagnose import Diagnosis
 from gdjax.studies.fit import FitRun
-from gdjax.studies.parting import Parting
 from gdjax.studies.models.regression import Model
+from gdjax.studies.parting import Parting
 from gdjax.studies.sweep import Sweep
 from gdjax.studies.walkthrough import BFGS_UP_TO, Lesson
 

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdjax.engines.compiling import run_compiled
 from gdjax.engines.history import path_capacity
 from gdjax.engines.objective import as_objective
-from gdjax.engines.compiling import run_compiled
 from gdjax.engines.recording import measure
 from gdjax.engines.run import Run
 from gdjax.engines.status import default_tolerance, precision

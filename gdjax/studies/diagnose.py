@@ -14,13 +14,13 @@ from gdjax.engines.recording import descend, record
 from gdjax.engines.run import Run
 from gdjax.engines.status import CONVERGED, DIVERGED
 from gdjax.engines.tracing import Snapshot
-from gdjax.inputs import Function, Point, flatten
+from gdjax.inputs import Array, Function, Point, flatten
 from gdjax.result import Result
 from gdjax.studies.symptoms import Symptoms
 from gdjax.studies.tuning import STEP_DIAL, Dial, factor_dial
 
 _ILL_CONDITIONED = 50  # from here, the best fixed step needs hundreds of steps
-_TRIALS = 64
+_TRIALS, _CHEAP_UP_TO = 64, 20_000
 _RATES_AROUND_CURVATURE = 1.9 * 2.0 ** np.arange(-12, 4, 0.5)
 _RATES_AROUND_GIVEN = 10.0 ** np.linspace(-8, 7.5, 32)
 
@@ -42,6 +42,10 @@ class Patient(NamedTuple):
     amount: float  # where the dial stood; negative if the run went uphill
     steps: int
     tol: float | None
+
+    @property
+    def is_costly(self) -> bool:
+        return self.objective.value.program.largest_array > _CHEAP_UP_TO
 
 
 def diagnose(f: Function, x0: Point, **descend_arguments: Any) -> Diagnosis:
@@ -112,7 +116,9 @@ def explain(patient: Patient, symptoms: Symptoms) -> Diagnosis:
 def warm_up(patient: Patient, symptoms: Symptoms) -> None:
     """Compiles what `explain` can need for this patient, whichever way a run goes."""
     symptoms.evaluate(symptoms.path[0])
-    patient.dial.try_out(patient.objective, symptoms.start, np.zeros(_TRIALS), 1, None)
+    patient.dial.try_out(
+        patient.objective, symptoms.start, np.zeros(8 if patient.is_costly else _TRIALS), 1, None
+    )
 
 
 class _Trial(NamedTuple):
@@ -240,17 +246,24 @@ class _Examination:
             return ""
         return f" The curvature allows learning rates below {limit:.4g}."
 
-    @cached_property
-    def trial(self) -> _Trial | None:
-        """The best of a spread of other rates, if it beats the run."""
+    def _amounts_to_try(self) -> Array:
         patient, seen = self.patient, self.symptoms
-        amounts = (abs(patient.amount) or 1.0) * _RATES_AROUND_GIVEN
+        around_given, around_curvature = (abs(patient.amount) or 1.0) * _RATES_AROUND_GIVEN, []
         if patient.dial is STEP_DIAL:
             calm = self.run.status != "diverged" and seen.falls
             curvature = seen.end_curvature if calm else seen.start_curvature
             if curvature is not None and (steepest := abs(curvature.eigenvalues).max()) > 0:
-                amounts = np.concatenate([amounts, _RATES_AROUND_CURVATURE / steepest])
-        amounts = np.array([float(f"{amount:.2g}") for amount in np.resize(amounts, _TRIALS)])
+                around_curvature = list(_RATES_AROUND_CURVATURE / steepest)
+        amounts = np.resize([*around_given, *around_curvature], _TRIALS)
+        if patient.is_costly:  # each trial is a whole run
+            amounts = around_curvature[11:25:2] or around_given[8:25:2]
+        return np.array([float(f"{amount:.2g}") for amount in amounts])
+
+    @cached_property
+    def trial(self) -> _Trial | None:
+        """The best of a spread of other rates, if it beats the run."""
+        patient, seen = self.patient, self.symptoms
+        amounts = self._amounts_to_try()
         cells = patient.dial.try_out(
             patient.objective, seen.start, amounts, patient.steps, patient.tol
         )

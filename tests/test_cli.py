@@ -1,0 +1,171 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import jax
+import pytest
+from PIL import Image
+
+from gdjax.cli import commands, main
+
+
+@pytest.fixture
+def gdjax(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return lambda line: (main(shlex.split(line)), *capsys.readouterr())
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=pytest.fail)
+
+
+def test_the_lesson_in_a_process_of_its_own():
+    command = [sys.executable, "-m", "gdjax", "lesson", "--device", "cpu"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    for expected in (b"6.000099999994291", b"1.1593014664570754e-08", b"differ: 0 of", b"20 eval"):
+        assert expected in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "ratio", "status"),
+    [
+        ("--seed 7 --dim 5 --step-size -5e-2 --steps 1e2", 0.9, 0),
+        ("--step-size -0.4", 0.2, 0),
+        ("--step-size -0.5", 0, 0),
+        ("--step-size -1.5", 2, 1),
+        ("--steps 0 --dim 2000", None, 0),
+    ],
+)
+def test_the_lesson_is_computed(gdjax, options, ratio, status):
+    code, out, _ = gdjax(f"lesson --json --plot lesson.svg {options}")
+    lesson = strict_json(out)
+    assert (code, lesson["optax_values_that_differ"]) == (status, 0)
+    assert lesson["measured_ratio"] == (ratio and pytest.approx(ratio))
+
+
+@pytest.mark.parametrize("formula", ["x**2 + 3*y**2", "x² + 3y²", "-(−x^2 − 3y^2)"])
+@pytest.mark.parametrize("start", ["--start -5,4", "--start '[-5, 4]'", "--start=-5,4"])
+def test_descend(gdjax, formula, start):
+    code, out, _ = gdjax(f"descend '{formula}' {start} --step-size -5e-2 --steps 2 --json")
+    run = strict_json(out)
+    assert run["x"] == pytest.approx([-5 * 0.9**2, 4 * 0.7**2])
+    assert (code, run["status"], run["diagnosis"]["cause"]) == (0, "unfinished", "step_too_small")
+
+
+def test_an_overflow_is_valid_json_and_explained(gdjax):
+    code, out, _ = gdjax("descend Rosenbrock --optimizer SGD --learning-rate 1 --json")
+    run = strict_json(out)
+    assert (code, run["values"][-1], run["not_finite_at"]) == (1, None, run["steps"])
+    assert "step_too_large" in gdjax("descend rosenbrock")[1]
+
+
+@pytest.mark.parametrize("name", commands.OPTIMIZERS)
+def test_every_optimizer_goes_down(gdjax, name):
+    run = strict_json(
+        gdjax(f"descend --optimizer {name.upper()} --steps 20 --tol 17.4999 --json")[1]
+    )
+    assert run["values"][-1] < run["values"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "verdict", "status"),
+    [
+        ("beale", "correct", 0),
+        ("'x^2 y' --at 1,2 --gradient '2x y, x^2'", "correct", 0),
+        ("'x^2 y' --at 1,2 --gradient '[2x*y, x^2]'", "correct", 0),
+        ("'x^2 + 3y' --at 1,2 --gradient 2x --gradient -3", "wrong", 1),
+        ("'|x|' --at 0", "kink", 0),
+        ("'1e16 + sin(x)' --at 1", "inconclusive", 1),
+    ],
+)
+def test_check(gdjax, arguments, verdict, status):
+    code, out, _ = gdjax(f"check {arguments} --json")
+    assert (strict_json(out)["verdict"], code) == (verdict, status)
+
+
+def test_a_users_file_may_print_and_use_numpy(gdjax, tmp_path):
+    source = "import numpy as np\nprint('hi')\nf = lambda x: np.sin(x).sum()\ng = np.cos\nh = lambda x: y"
+    (tmp_path / "my file.py").write_text(source)
+    code, out, err = gdjax("check 'my file.py:f' --gradient 'my file.py:g' --at 1,2 --json")
+    assert (code, strict_json(out)["autodiff"], err.split()[0]) == (0, None, "hi")
+    assert "jnp.sin" in gdjax("descend 'my file.py:f' --start 1")[2]
+    assert "NameError" in gdjax("descend 'my file.py:h' --start 1")[2]
+
+
+def test_sweep_and_compare(gdjax):
+    grid = strict_json(gdjax("sweep --step-size -0.1,-0.5,-2 --json")[1])
+    assert (grid["best"], grid["steps_to_converge"][1:]) == ({"step_size": -0.5}, [1, None])
+    race = strict_json(gdjax("compare 'x^2 + 5y^2' --start -5,4 --json")[1])
+    assert race["runs"]["step"]["path"] == race["runs"]["optax:sgd"]["path"]
+    assert race["runs"]["scipy:BFGS"]["status"] == "converged"
+    assert "Tuned" in gdjax("compare --methods step,Adam,SciPy:cg --tune")[1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "lesson",
+        "check rosenbrock",
+        "descend x^2 --start 3",
+        "sweep",
+        "sweep saddle --learning-rate 0.01:1:9 --momentum 0:0.9:4",
+        "compare himmelblau --methods step,scipy:BFGS",
+    ],
+)
+def test_every_command_draws(gdjax, line):
+    assert gdjax(f"{line} --plot out.png --device {jax.default_backend()}")[0] == 0
+    with Image.open("out.png") as picture:
+        assert len(picture.getcolors(2**24)) > 100
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "COMMAND"),
+        ("lesson --steps -3", "0 or more"),
+        ("lesson --steps 1e12", "fewer steps"),
+        ("lesson --steps 1.000", "whole number"),
+        ("lesson --step-size nan", "finite"),
+        ("lesson --step-size -0,01", "one number"),
+        ("lesson --dim 0", "1 or more"),
+        ("lesson --steps 1e8 --plot nowhere/out.png", "Cannot write"),
+        ("lesson --plot out.doc", ".png"),
+        ("descend rosenbrok", "rosenbrock"),
+        ("descend rosenbrock --start 1,2,3", "takes 2"),
+        ("descend x^2", "--start 1"),
+        ("descend x^2+y --start 1", "x, y"),
+        ("descend 0,5x --start 1", "with a point"),
+        ("descend --step-size -1 --optimizer adam", "not both"),
+        ("descend --optimizer adma", "adam"),
+        ("descend --optimizer adam --momentum 0.9", "no --momentum"),
+        ("descend missing.py:f --start 1", "no file"),
+        ("check x*y --at 1,2 --gradient y", "one for each"),
+        ("check x --at 1 --gradient z", "uses z"),
+        ("sweep --step-size -1:1:5", "one sign"),
+        ("sweep --step-size -1:-2:1e12", "smaller COUNT"),
+        ("compare --methods keras:adam", "library"),
+    ],
+)
+def test_bad_input_gets_one_line(gdjax, line, words):
+    code, out, err = gdjax(line)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert words in err
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
+def test_no_gpu(gdjax):
+    assert gdjax("lesson --device gpu")[::2] == (
+        2,
+        'gdjax: JAX finds no GPU. Leave out --device, or for an NVIDIA GPU run: pip install ".[cuda]"\n',
+    )
+
+
+def test_a_failed_command_leaves_an_old_figure_alone(gdjax, tmp_path):
+    (tmp_path / "old.png").write_text("precious")
+    assert gdjax("descend x --plot old.png")[0] == gdjax("descend x --plot new.png")[0] == 2
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
+        ("old.png", "precious")
+    ]

@@ -1,0 +1,125 @@
+import math
+import random
+
+import pytest
+
+from gdjax.formula import parse_formula, parse_numbers
+
+
+def value(text, **point):
+    formula = parse_formula(text)
+    return float(formula.values([point[name] for name in formula.variables], formula.variables)[0])
+
+
+X, Y = 1.5, -2.0
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        *((t, 14.25) for t in ("x**2 + 3*y**2", "x^2 + 3*y^2", "x² + 3y²", "f(x, y) = x^{2}+3·y²")),
+        ("x\u00a0x + 3(y+2)", 2.25),
+        ("−x²", -2.25),
+        ("2^-x", 2**-1.5),
+        ("x^3^2", X**9),
+        ("x - y - 1", 2.5),
+        ("x / y / 2", -0.375),
+        ("(x+1)(y-1)", -7.5),
+        ("x(y+1)", -1.5),
+        ("2x^2y", -9),
+        ("x⁻¹", 1 / X),
+        ("ln(x) + LOG(x) + np.log10(x)", 2 * math.log(X) + math.log10(X)),
+        ("2πx + e^x", 3 * math.pi + math.exp(X)),
+        ("1e-3x + .5", 0.5015),
+        ("2|y| + |x - |y||", 4.5),
+        ("√x + sqrt(4)", math.sqrt(X) + 2),
+        ("sin(x)^2 + max(x, y)", math.sin(X) ** 2 + X),
+        ("+".join(["x"] * 900), 1350),
+    ],
+)
+def test_formulas_as_people_type_them(text, expected):
+    assert value(text, x=X, y=Y) == pytest.approx(expected)
+
+
+def test_variables_are_in_natural_order():
+    assert parse_formula("x10 + x[2] + x_1 + x₃ + a").variables == ["a", "x1", "x2", "x3", "x10"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("xy", "'xy'.*x\\*y"),
+        ("1/2x", "ambiguous"),
+        ("x2 + x", "ambiguous"),
+        ("sin x", "brackets"),
+        ("gamma2x(x)", "unknown"),
+        ("x +", "ends too soon"),
+        ("(x", "ends too soon"),
+        ("x 2", "unexpected '2'"),
+        ("(0,5)x", "with a point"),
+        ("__import__('os').system('true')", "unknown"),
+        ("x.real", "unexpected"),
+        ("9**9**9**9", "too large"),
+        ("x + 1/0", "undefined"),
+        ("(" * 500 + "x" + ")" * 500, "nests at most"),
+        ("-" * 1500 + "x", "nests at most"),
+        ("x+" * 10**6, "at most 2,000"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_what_is_unclear_is_named(text, message):
+    with pytest.raises(ValueError, match=message):
+        parse_formula(text)
+
+
+@pytest.mark.parametrize("text", ["-5,4", "[-5, 4]", "(−5; 4)", " -5 4 ", "-5.0, 8/2", "-5e0,4,"])
+def test_lists_of_numbers(text):
+    assert parse_numbers(text) == [-5, 4]
+
+
+@pytest.mark.parametrize("text", ["", "nan", "inf", "1,,2", "1,5; 2,5", "1,5 2,5", "2x", "1e999"])
+def test_unclear_lists(text):
+    with pytest.raises(ValueError, match=r"number|ambiguous|too large"):
+        parse_numbers(text)
+
+
+def test_generated_formulas_mean_what_python_means():
+    draw = random.Random(0)
+
+    def expression(depth):
+        if depth == 0:
+            return draw.choice(["x", "y", "2.5", "3.0"])
+        a, b = expression(depth - 1), expression(draw.randrange(depth))
+        return draw.choice(
+            [f"{a}+{b}", f"{a}-{b}", f"{a}*{b}", f"({a})/x", f"-{a}", f"({a})**2", f"sin({a})"]
+        )
+
+    for text in (expression(4) for _ in range(150)):
+        expected = eval(text, {"x": X, "y": Y, "sin": math.sin})
+        assert value(text, x=X, y=Y) == pytest.approx(expected, rel=1e-9, abs=1e-12), text
+
+
+def test_fuzzed_text_is_read_or_refused():
+    draw, read = random.Random(0), 0
+    pieces = [
+        *"xy29.e+-*/^()|,;[]²⁻√π_'\\\n\0٣½ ",
+        "**",
+        "sin(",
+        "max(",
+        "1e308",
+        "x",
+        "x",
+        "f(x)=",
+    ]
+    for _ in range(20_000):
+        text = "".join(draw.choices(pieces, k=draw.randint(0, 9)))
+        try:
+            formula = parse_formula(text)
+        except ValueError as error:
+            assert str(error).endswith("."), text  # ours, not one that slipped through
+            continue
+        read += 1
+        assert formula.values([X] * len(formula.variables), formula.variables).shape == (
+            len(formula.terms),
+        )
+    assert read > 500
