@@ -45,16 +45,21 @@ def functions():
         {"adam": optax.adam(0.01), "scipy": gd.scipy_method("CG")},
     )
     calls = {
-        "sum_of_squares and its gradient": lambda f, x: (gd.sum_of_squares(x), gd.sum_of_squares_gradient(x)),
+        "sum_of_squares and its gradient": lambda f, x: (
+            gd.sum_of_squares(x),
+            gd.sum_of_squares_gradient(x),
+        ),
         "distance, gradient_step": lambda f, x: gd.distance(x, gd.gradient_step(x, x, -0.1)),
         "descend, step_size": lambda f, x: gd.descend(f, x, step_size=-0.01, steps=100),
-        "descend, optax_like_torch Adam": lambda f, x: gd.descend(f, x, optimizer=gd.optax_like_torch("Adam"), steps=100),
+        "descend, optax_like_torch Adam": lambda f, x: gd.descend(
+            f, x, optimizer=gd.optax_like_torch("Adam"), steps=100
+        ),
         "check_gradient": gd.check_gradient,
         "curvature": gd.curvature,
         "diagnose, step too small": lambda f, x: gd.diagnose(f, x, step_size=-1e-4, steps=100),
         "sweep, 8 cells": lambda f, x: gd.sweep(f, x, over={"step_size": rates}, steps=100),
         "compare, Adam and CG": lambda f, x: gd.compare(f, x, methods, steps=100),
-    }  # fmt: skip
+    }
     objectives = _objectives()
     for name, call in calls.items():
         row = {
@@ -99,9 +104,13 @@ def interfaces():
         "plot.sweep, 10,000 cells": _drawn(lambda: plot.sweep(grid)),
         "plot.animate, 10 frames as HTML": lambda: plot.animate(f, short, frames=10).to_jshtml(),
         "explore, opening": lambda: gd.explore(f, f.start),
-        "explore, learning rate slider": lambda: setattr(explorer.controls["learning rate"], "value", next(rates)),
-        "explore, steps slider at 2,000": lambda: setattr(explorer.controls["steps"], "value", next(steps)),
-    }  # fmt: skip
+        "explore, learning rate slider": lambda: setattr(
+            explorer.controls["learning rate"], "value", next(rates)
+        ),
+        "explore, steps slider at 2,000": lambda: setattr(
+            explorer.controls["steps"], "value", next(steps)
+        ),
+    }
     for command in ("lesson", "check", "descend", "sweep", "compare"):
         works[f"gdjax {command}"] = process("-m", "gdjax", command)
     for name, work in works.items():
@@ -112,9 +121,13 @@ _GROWTH = {
     "descend, steps": (10**6, "x = [3, 4]", "gd.descend(f, x, step_size=-1e-9, steps=n)"),
     "descend, parameters": (10**5, "x = np.ones(n)", "gd.descend(f, x, step_size=-0.01)"),
     "check_gradient, parameters": (10**5, "x = np.linspace(1, 2, n)", "gd.check_gradient(f, x)"),
-    "sweep, cells": (10**5, "s = -np.linspace(1e-4, 0.1, n)", "gd.sweep(f, [3, 4], over={'step_size': s})"),
+    "sweep, cells": (
+        10**5,
+        "s = -np.linspace(1e-4, 0.1, n)",
+        "gd.sweep(f, [3, 4], over={'step_size': s})",
+    ),
     "fit_linear, rows": (10**5, "X = np.random.rand(n, 20)", "gd.fit_linear(X, X[:, 0] ** 2)"),
-}  # fmt: skip
+}
 _SCRIPT = """
 import time, numpy as np, gdjax as gd
 f, n = gd.sum_of_squares, {n}

@@ -162,11 +162,35 @@ def sweep():
     weights, matrix = np.linspace(1, 5, 20), np.random.default_rng(0).normal(size=(30, 10))
     cases = [
         ("Rosenbrock, 16,384 cells", rosenbrock, START, np.geomspace(1e-5, 1e-3, 16_384), None),
-        ("Himmelblau, 100,000 cells", gd.problems.himmelblau, np.zeros(2), np.geomspace(1e-3, 0.1, 10**5), None),
-        ("the same with tol", gd.problems.himmelblau, np.zeros(2), np.geomspace(1e-3, 0.1, 10**5), 1e-6),
-        ("20-D bowl, 10,000 cells", lambda x: jnp.sum(weights * x * x), np.ones(20), np.geomspace(1e-3, 0.3, 10**4), None),
-        ("least squares, 10,000 cells", lambda x: jnp.mean((matrix @ x - 1) ** 2), np.ones(10), np.geomspace(1e-2, 1, 10**4), None),
-    ]  # fmt: skip
+        (
+            "Himmelblau, 100,000 cells",
+            gd.problems.himmelblau,
+            np.zeros(2),
+            np.geomspace(1e-3, 0.1, 10**5),
+            None,
+        ),
+        (
+            "the same with tol",
+            gd.problems.himmelblau,
+            np.zeros(2),
+            np.geomspace(1e-3, 0.1, 10**5),
+            1e-6,
+        ),
+        (
+            "20-D bowl, 10,000 cells",
+            lambda x: jnp.sum(weights * x * x),
+            np.ones(20),
+            np.geomspace(1e-3, 0.3, 10**4),
+            None,
+        ),
+        (
+            "least squares, 10,000 cells",
+            lambda x: jnp.mean((matrix @ x - 1) ** 2),
+            np.ones(10),
+            np.geomspace(1e-2, 1, 10**4),
+            None,
+        ),
+    ]
     for name, f, start, rates, tol in cases:
         bare, judged, solve = _vmapped(f, start, False), _vmapped(f, start, True), optimistix_run(f)
         sample, x = (
@@ -175,13 +199,22 @@ def sweep():
         )
         yield from against(
             name,
-            lambda f=f, start=start, rates=rates, tol=tol: gd.sweep(f, start, over={"step_size": -rates}, tol=tol).values,
+            lambda f=f, start=start, rates=rates, tol=tol: (
+                gd.sweep(f, start, over={"step_size": -rates}, tol=tol).values
+            ),
             {
                 "vmap(scan), end point only": (lambda run=bare, rates=rates: run(-rates), 2),
-                "vmap(scan), with steps to converge": (lambda run=judged, rates=rates: run(-rates), 2),
-                "optimistix loop (50 cells timed)": (lambda solve=solve, x=x, sample=sample: [solve(x, r) for r in sample], 100, len(rates) / 50),
+                "vmap(scan), with steps to converge": (
+                    lambda run=judged, rates=rates: run(-rates),
+                    2,
+                ),
+                "optimistix loop (50 cells timed)": (
+                    lambda solve=solve, x=x, sample=sample: [solve(x, r) for r in sample],
+                    100,
+                    len(rates) / 50,
+                ),
             },
-        )  # fmt: skip
+        )
 
 
 def compare():

@@ -1,4 +1,4 @@
-"""Reads formulas as people type them: `x² + 3y²`, `3(y+2)`, `ln(x)`. Nothing is ever evaluated as code."""
+"""Reads formulas as people type them: `x² + 3y²`, `3(y+2)`, `ln(x)`. None is run as code."""
 
 import math
 import operator
@@ -67,7 +67,8 @@ def parse_formula(text: str) -> Formula:
     for name in variables:
         if (stem := name.rstrip("0123456789")) != name and stem in variables:
             raise ValueError(
-                f"{name} beside {stem} is ambiguous. Write {stem}^{name[len(stem) :]} or {stem}*{name[len(stem) :]}, or number every variable."
+                f"{name} beside {stem} is ambiguous. Write {stem}^{name[len(stem) :]} or "
+                f"{stem}*{name[len(stem) :]}, or number every variable."
             )
     return Formula(terms, variables)
 
@@ -187,7 +188,8 @@ class _Reader:
             elif self._kind == "name" or opens:
                 if rest and rest[-1][0] is operator.truediv:
                     raise ValueError(
-                        "A product after a division, as in 1/2x, is ambiguous. Write (1/2)*x or 1/(2*x)."
+                        "A product after a division, as in 1/2x, is ambiguous. Write (1/2)*x "
+                        "or 1/(2*x)."
                     )
                 rest.append((operator.mul, self._signed()))
             else:
@@ -214,7 +216,8 @@ class _Reader:
             raise self.unexpected()
         if len(terms) != count:
             raise ValueError(
-                f"{what} takes {count} value{'s' * (count > 1)}, not {len(terms)}. Write decimals with a point."
+                f"{what} takes {count} value{'s' * (count > 1)}, not {len(terms)}. Write "
+                "decimals with a point."
             )
         self._take()
         self._in_bars = outer
@@ -252,7 +255,8 @@ class _Reader:
                 f"The function {name!r:.30} is unknown. There are {', '.join(_FUNCTIONS)}."
             )
         raise ValueError(
-            f"The name {name!r:.30} is unknown. A variable is one letter, as x or x1, and a product is x*y."
+            f"The name {name!r:.30} is unknown. A variable is one letter, as x or x1, and a "
+            "product is x*y."
         )
 
 

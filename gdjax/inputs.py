@@ -16,6 +16,7 @@ Point: TypeAlias = Any  # an array, or a pytree of arrays
 Function: TypeAlias = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
+CONFIG: Any = jax.config  # its options are added when JAX loads, out of a type checker's sight
 _FLOAT64 = np.dtype(float)
 STORAGE_LIMIT = 4 * 2**30
 _PURE: weakref.WeakValueDictionary[int, Function] = weakref.WeakValueDictionary()
@@ -50,10 +51,10 @@ def _is_0d(value: Any) -> bool:
 
 def as_floats(value: Any, name: str) -> Array:
     """One array of floats. Arrays that hold floats already keep their precision."""
-    if type(value) is np.ndarray and value.dtype == _FLOAT64 and jax.config.x64_enabled:
+    if type(value) is np.ndarray and value.dtype == _FLOAT64 and CONFIG.jax_enable_x64:
         return value
     try:
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        array: Array = value if isinstance(value, jax.Array) else np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         array = jnp.asarray(value)
     if array.dtype == object and all(isinstance(n, numbers.Real) for n in array.flat):
@@ -92,7 +93,8 @@ def as_start(value: Any, name: str = "x0") -> Point:
 
 def shaped_like(x: Point, value: Any, name: str, x_name: str = "x") -> Point:
     """`value` as a point with the structure and shapes of `x`. Nothing is broadcast."""
-    leaves, structure = jax.tree.flatten(x)
+    leaves = jax.tree.leaves(x)
+    structure: Any = jax.tree.structure(x)
     try:
         parts = [as_floats(part, name) for part in structure.flatten_up_to(value)]
     except (ValueError, TypeError):
@@ -197,7 +199,7 @@ def unflatten(flat: Array, like: Point, dtype: Any = None) -> Point:
         part = flat[..., start : start + leaf.size].reshape(flat.shape[:-1] + leaf.shape)
         parts.append(part.astype(dtype or leaf.dtype, copy=False))
         start += leaf.size
-    return structure.unflatten(parts)
+    return jax.tree.unflatten(structure, parts)
 
 
 def component_name(point: Point, index: int, name: str = "x") -> str:

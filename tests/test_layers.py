@@ -12,7 +12,7 @@ LAYERS = [
     {"engines"},
     {"studies"},
     {"plot", "reports"},
-    {"cli", "explorer", "__main__", "__init__"},
+    {"cli", "explorer", "exercise", "__main__", "__init__"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gdjax.__file__).parent

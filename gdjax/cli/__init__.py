@@ -50,7 +50,8 @@ def _on(device: str | None) -> contextlib.AbstractContextManager[object]:
         return jax.default_device(jax.devices(device)[0])  # type: ignore[no-any-return]
     except RuntimeError:
         raise ValueError(
-            f'JAX finds no {device.upper()}. Leave out --device, or for an NVIDIA GPU run: pip install ".[cuda]"'
+            f"JAX finds no {device.upper()}. Leave out --device, or for an NVIDIA GPU run: pip "
+            'install ".[cuda]"'
         ) from None
 
 

@@ -56,7 +56,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
                 "objective",
                 nargs="?",
                 default="bowl",
-                help=f'{", ".join(BY_NAME)}, a formula such as "x^2 + 3y^2", or file.py:function (default: bowl)',
+                help=f'{", ".join(BY_NAME)}, a formula such as "x^2 + 3y^2", or '
+                "file.py:function (default: bowl)",
             )
             add(
                 "--start",

@@ -47,7 +47,8 @@ def read_subject(text: str, gradients: list[str] | None, start: list[float] | No
         raise ValueError(f"Say where to start, as with --start {example}.")
     if variables is not None and len(variables) != len(start):
         raise ValueError(
-            f"The formula has the variables {', '.join(variables)}, but --start has {len(start)} numbers. Give one for each."
+            f"The formula has the variables {', '.join(variables)}, but --start has "
+            f"{len(start)} numbers. Give one for each."
         )
     if gradients:
         variables = variables or (
@@ -75,11 +76,13 @@ def _read_gradient(texts: list[str], variables: list[str]) -> Function:
     formula = parse_formula(listed[1] if listed and not _is_formula(text) else text)
     if unknown := set(formula.variables) - set(variables):
         raise ValueError(
-            f"The gradient uses {', '.join(sorted(unknown))}, but the variables are {', '.join(variables)}."
+            f"The gradient uses {', '.join(sorted(unknown))}, but the variables are "
+            f"{', '.join(variables)}."
         )
     if len(formula.terms) != len(variables):
         raise ValueError(
-            f"The gradient has {len(formula.terms)} parts. Give one for each of {', '.join(variables)}, with commas between."
+            f"The gradient has {len(formula.terms)} parts. Give one for each of "
+            f"{', '.join(variables)}, with commas between."
         )
     return lambda x: formula.values(x, variables)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gdjax.engines.compiling import kernel, on_device
+from gdjax.engines.compiling import kernel, on_device, on_this_device
 from gdjax.engines.descent import State, scan, step
 from gdjax.engines.objective import Objective
 from gdjax.engines.pacing import Progress, note_pace, steps_per_call
@@ -73,14 +73,16 @@ def run_cells(
         # The last tile is padded with copies of the last cell, to keep the compiled shape.
         settings = settings_of(np.minimum(np.arange(first, first + width), count - 1))
         starts = settings.pop("x0") if "x0" in settings else np.tile(start, (width, 1))
-        tile = place((settings, jax.tree.map(_cells_last, unflatten(starts, x))))
+        settings, starts = place((settings, jax.tree.map(_cells_last, unflatten(starts, x))))
         real = min(width, count - first)
 
         def go_on(more_steps: int) -> bool:
             progress.add(real * more_steps)
             return not cancelled.is_set()
 
-        results = _run_tile(problem, *tile, steps, tol, stop_at_tol and tol is not None, go_on)
+        results = _run_tile(
+            problem, settings, starts, steps, tol, stop_at_tol and tol is not None, go_on
+        )
         for whole, part in zip((points, *columns), results, strict=False):
             whole[first : first + real] = part[:real]
 
@@ -88,7 +90,11 @@ def run_cells(
     workers = os.cpu_count() if len(devices) == 1 and devices[0].platform == "cpu" else 1
     with progress, ThreadPoolExecutor(workers) as pool:
         try:
-            list((pool.map if count > width else map)(run_tile, range(0, count, width)))
+            list(
+                (pool.map if count > width else map)(
+                    on_this_device(run_tile), range(0, count, width)
+                )
+            )
         finally:
             cancelled.set()
     return Cells(unflatten(points, x), *columns)

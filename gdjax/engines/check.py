@@ -11,6 +11,7 @@ from gdjax.engines.sampling import Probe, autodiff_probe, manual_probe, value_pr
 from gdjax.engines.status import epsilon
 from gdjax.engines.survey import DIRECTIONS, Claim, Survey
 from gdjax.inputs import (
+    CONFIG,
     Array,
     Function,
     Point,
@@ -71,9 +72,9 @@ def check_gradient(
     probes += [] if gradient is None else [manual_probe(gradient, x, args)]
     value, autodiff, *by_hand = _in_float64_if_possible(probes)
     traced = None if autodiff.snapshot is None else autodiff
-    sources = (by_hand[0], traced) if by_hand else (traced, None)
+    subject, witness = (by_hand[0], traced) if by_hand else (traced, None)
     with np.errstate(all="ignore"):
-        trial = _Trial(value, *sources, flatten(x).astype(float))
+        trial = _Trial(value, subject, witness, flatten(x).astype(float))
         verdict, hint, worst = trial.decide()
         here = trial.here
         manual, automatic = (
@@ -83,6 +84,8 @@ def check_gradient(
     if automatic is not None and not agrees:
         finite = np.isfinite(automatic.gradient).all()
         cause = hints.AUTODIFF_WRONG if finite else hints.AUTODIFF_NAN
+        if manual is None:  # advice on deriving by hand would not help
+            hint = hint.replace(hints.NO_PATTERN, "").strip()
         also = "also " if manual is not None and verdict == "wrong" else ""
         hint += f" jax.grad is {also}{'wrong' if finite else 'NaN or infinite'} here. {cause}"
 
@@ -100,16 +103,27 @@ def check_gradient(
         coverage += f"and up to {DIRECTIONS} random directions through all of them"
     if trial.nearby:
         coverage += f", at x and at {len(trial.nearby)} nearby"
-    estimates = map(spread, here.slopes[:4])
     return GradientCheck(
-        verdict, hint, x, shaped(manual), *estimates, shaped(automatic), agrees,  # type: ignore[call-arg, arg-type]
-        autodiff.untraceable or None, component_name(x, worst), worst, coverage,
-    )  # fmt: skip
+        verdict=verdict,
+        hint=hint,
+        x=x,
+        manual=shaped(manual),
+        estimate=spread(here.slopes.central),
+        estimate_error=spread(here.slopes.error),
+        left_slope=spread(here.slopes.left),
+        right_slope=spread(here.slopes.right),
+        autodiff=shaped(automatic),
+        autodiff_agrees=agrees,
+        autodiff_absent=autodiff.untraceable or None,
+        worst=component_name(x, worst),
+        worst_index=worst,
+        coverage=coverage,
+    )
 
 
 def _in_float64_if_possible(probes: list[Probe]) -> list[Probe]:
     """A formula is right or wrong in any precision, and float64 shows which far more sharply."""
-    if probes[0].eps == epsilon(np.float64) or not jax.config.x64_enabled:
+    if probes[0].eps == epsilon(np.float64) or not CONFIG.jax_enable_x64:
         return probes
     wide = [probe.widened() for probe in probes]
     lost = any(a.snapshot and not b.snapshot for a, b in zip(probes, wide, strict=True))

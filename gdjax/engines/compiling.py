@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import jax
 
 from gdjax.engines.tracing import under_transformation
-from gdjax.inputs import Function
+from gdjax.inputs import CONFIG, Function
 
 _Tree = TypeVar("_Tree")
 CACHED_PROGRAMS = 96
@@ -56,3 +56,14 @@ def on_device(tree: _Tree) -> _Tree:
     if all(getattr(leaf, "size", 1) < 1024 for leaf in jax.tree.leaves(tree)):
         return tree
     return cast(_Tree, jax.device_put(tree))
+
+
+def on_this_device(work: Function) -> Function:
+    """`jax.default_device` holds for one thread. This carries it to another."""
+    device = CONFIG.jax_default_device
+
+    def there(*inputs: Any) -> Any:
+        with jax.default_device(device):
+            return work(*inputs)
+
+    return there

@@ -21,7 +21,7 @@ class Watcher(Protocol):
     """Looks on from outside the lesson: what to record, and when to stop."""
 
     def __call__(
-        self, notes: Any, x: Point, value: Array, gradient: Point
+        self, notes: Any, x: Point, value: Array, gradient: Point, /
     ) -> tuple[Any, Array, Any]:
         """The new notes, whether to stay at x, and what to record."""
 

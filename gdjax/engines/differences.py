@@ -93,7 +93,7 @@ def _one_side(site: Site, rise: Array, h: Array, noise: Array) -> tuple[Array, A
     # At a jump or a cusp, the quotient keeps growing as the step shrinks.
     growing = (quotients[:, :5] / quotients[:, 1:6] > 1.1).all(axis=1)
     vertical = growing & (abs(rise[:, 0]) > 1000 * site.rounding)
-    return np.where(vertical, np.inf * quotients[:, 0], slope), np.where(vertical, 0, error)
+    return np.where(vertical, np.inf * quotients[:, 0], slope + 0.0), np.where(vertical, 0, error)
 
 
 def _extrapolate(quotients: Array, h: Array, noise: Array, power: int) -> tuple[Array, Array]:

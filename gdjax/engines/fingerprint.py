@@ -46,7 +46,7 @@ class Fingerprint:
                 numbers[variable] = len(numbers)
         return *lines, tuple(map(name, jaxpr.outvars))
 
-    def _setting(self, value: Any) -> Hashable:
+    def _setting(self, value: Any) -> Any:
         if isinstance(value, _PLAIN) or type(value).__name__.endswith(_PLACEMENTS):
             return type(value), value
         if isinstance(value, dict):
@@ -71,7 +71,7 @@ def _contents(value: Any) -> Hashable:
     """The bits of a constant, which tell 0.0 from -0.0 and notice a change made in place."""
     if isinstance(value, jax.core.Tracer):
         return object()
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         return value.dtype, _contents(jax.random.key_data(value))
     array = np.asarray(value)
     bits = array.tobytes()

@@ -4,6 +4,7 @@ import numpy as np
 
 from gdjax.inputs import Array
 
+NO_PATTERN = "No simple pattern fits. Check the chain rule, term by term."
 AUTODIFF_NAN = (
     "The usual cause is a square root, norm or log at 0, or the untaken branch of a jnp.where: "
     "give that branch a safe input."
@@ -48,7 +49,7 @@ def name_mistake(
         return f"Only one component is wrong, {names[0]}.{detail}"
     if factor and wrong.sum() > 1 and explains(factor * true, wrong):
         return f"In {wrong.sum()} of {len(wrong)} components: {_name_factor(factor)}"
-    return "No simple pattern fits. Check the chain rule, term by term."
+    return NO_PATTERN
 
 
 def _best_multiple(base: Array, target: Array, allowed: Array) -> float:

@@ -24,7 +24,7 @@ class Objective(NamedTuple):
 
     def __call__(self, x: Point, *batch: Array) -> tuple[Array, Point]:
         if self.gradient is None:
-            return jax.value_and_grad(self.value)(x, *batch)  # type: ignore[no-any-return]
+            return jax.value_and_grad(self.value)(x, *batch)
         return self.value(x, *batch), self.gradient(x, *batch)
 
 

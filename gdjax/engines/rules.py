@@ -109,7 +109,7 @@ def _for_line_search(objective: Objective, batch: tuple[Array, ...]) -> Function
     def value_and_slope(points: tuple[Point], directions: tuple[Point]) -> tuple[Array, Array]:
         height, gradient = objective(*points, *batch)
         products = jax.tree.map(lambda g, d: (g * d).sum(), gradient, *directions)
-        return height, sum(jax.tree.leaves(products)).astype(height.dtype)
+        return height, jax.tree.reduce(jax.numpy.add, products).astype(height.dtype)
 
     with_gradient = jax.custom_jvp(value)
     with_gradient.defjvp(value_and_slope)

@@ -1,6 +1,6 @@
 """Gathers the evidence about a gradient at one point: the slopes, and what each source claims."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Survey:
         if size <= ALL_COMPONENTS_UP_TO:
             return np.arange(size)
         count = int(np.clip(2**24 // size, 16, 512))
-        chosen = [self._random.choice(size, count, replace=False), [0, size - 1]]
+        chosen: list[Any] = [self._random.choice(size, count, replace=False), [0, size - 1]]
         if self.subject is not None:
             chosen.append(np.flatnonzero(~np.isfinite(self.subject.gradient))[:4])
             if self.witness is not None:

@@ -80,7 +80,7 @@ class Snapshot:
         outputs = jax.core.eval_jaxpr(
             program.jaxpr, self.arrays[:count], *self.arrays[count:], *jax.tree.leaves(inputs)
         )
-        return jax.tree.structure(program.outputs).unflatten(outputs)
+        return jax.tree.unflatten(jax.tree.structure(program.outputs), outputs)
 
     def tree_flatten(self) -> tuple[Sequence[Any], Program]:
         return self.arrays, self.program
@@ -115,10 +115,10 @@ def _trace(function: Function, examples: tuple[Any, ...], args: tuple[Any, ...])
     def fresh(arrays: list[Any], inputs: tuple[Any, ...]) -> Any:
         traced = dict(zip(positions, arrays, strict=True))
         filled = [traced.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return function(*inputs, *structure.unflatten(filled))
+        return function(*inputs, *jax.tree.unflatten(structure, filled))
 
     closed, outputs = jax.make_jaxpr(fresh, return_shape=True)(arrays, examples)
-    inputs = jax.tree.structure(examples).unflatten(closed.in_avals[len(arrays) :])
+    inputs = jax.tree.unflatten(jax.tree.structure(examples), closed.in_avals[len(arrays) :])
     program = Program(closed.jaxpr, inputs, outputs, len(closed.consts))
     return Snapshot(program, [*closed.consts, *arrays])
 

@@ -76,7 +76,7 @@ class Scene:
         )
 
     def grid(self) -> tuple[Array, ...]:
-        mesh = np.meshgrid(*(np.linspace(*side, _RESOLUTION) for side in self.window))
+        mesh = np.meshgrid(*(np.linspace(low, high, _RESOLUTION) for low, high in self.window))
         return *mesh, self.heights(np.stack(mesh, axis=-1))
 
     def trace(self, path: Array, values: Array = None) -> Array:

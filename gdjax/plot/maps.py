@@ -16,7 +16,7 @@ from gdjax.reports.layout import vector
 from gdjax.studies.sweep import Sweep
 
 _FAILURES = {UNFINISHED: ("unfinished", "#e3e3e3"), DIVERGED: ("diverged", "#f6c9a8")}
-_BEST = {
+_BEST: dict[str, Any] = {
     "marker": "*",
     "markersize": 17,
     "color": "black",
@@ -164,7 +164,7 @@ def _basins(ax: Axes, grid: Sweep) -> Entries:
         colors.append(style.COLORS[len(colors) - 2])
         entries.append((Patch(color=colors[-1]), f"ends at {vector(end.round(3) + 0, 3)}"))
         if starts.shape[1] == 2:
-            ax.plot(*end, zorder=3, **_BEST)  # type: ignore[arg-type]
+            ax.plot(*end, zorder=3, **_BEST)
     kinds[waiting] = len(colors)
     colors.append("#555555")
     entries += [(Patch(color=colors[-1]), "ends elsewhere")] * bool(waiting.any())
@@ -187,6 +187,6 @@ def _basins(ax: Axes, grid: Sweep) -> Entries:
         picture[row, column] = kinds
         ax.pcolormesh(x, y, picture, **look)
     else:
-        ax.scatter(*starts.T, c=kinds, s=np.clip(4e4 / len(starts), 2, 60), **look)
+        ax.scatter(starts[:, 0], starts[:, 1], c=kinds, s=np.clip(4e4 / len(starts), 2, 60), **look)
     style.label(ax, "start x[0]", "start x[1]")
     return entries

@@ -1,6 +1,6 @@
 """What all figures share: colours, type sizes, legends, and runs as named series."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -39,13 +39,13 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.tick_params(labelsize=TICK_SIZE)
 
 
-def legend(ax: Axes, entries: list[tuple[Any, object]], **keywords: Any) -> None:
+def legend(ax: Axes, entries: Sequence[tuple[Any, object]], **keywords: Any) -> None:
     """Labels are set afterwards, since matplotlib would hide one that starts with `_`."""
     entries = [(handle, text) for handle, text in entries if text != ""]
     if entries:
         handles = [handle for handle, _ in entries]
-        keywords = {"loc": "best", "framealpha": 0.9, "handlelength": 2.8} | keywords
-        box = ax.legend(handles, ["."] * len(entries), fontsize=TICK_SIZE, **keywords)
+        look: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "handlelength": 2.8} | keywords
+        box = ax.legend(handles, ["."] * len(entries), fontsize=TICK_SIZE, **look)
         for shown, (_, text) in zip(box.get_texts(), entries, strict=True):
             shown.set_text(as_typed(text))
 

@@ -55,7 +55,8 @@ def run_report(run: Run) -> Report:
     ]
     if isinstance(run, FitRun):
         report.append(
-            f"{run.updates[-1]:,} updates in batches of {run.batch_size:,}; {run.rows_seen[-1]:,} rows seen."
+            f"{run.updates[-1]:,} updates in batches of {run.batch_size:,}; "
+            f"{run.rows_seen[-1]:,} rows seen."
         )
     return report
 
@@ -206,7 +207,8 @@ def lesson_report(lesson: Lesson) -> Report:
         ("distance to 0", repr(lesson.distance)),
         (
             "ratio per step",
-            f"{number(lesson.measured_ratio, 12)} measured, {number(lesson.predicted_ratio, 12)} predicted by |1 + 2·step_size|",
+            f"{number(lesson.measured_ratio, 12)} measured, "
+            f"{number(lesson.predicted_ratio, 12)} predicted by |1 + 2·step_size|",
         ),
         ("status", _outcome(lesson.run)),
     ]
@@ -230,7 +232,8 @@ def lesson_report(lesson: Lesson) -> Report:
         Table(descent),
         Heading("3. optax takes the same step, with the sign hidden"),
         Table(twins),
-        f"Path values that differ: {lesson.optax_values_that_differ:,} of {lesson.optax_values_compared:,}.",
+        f"Path values that differ: {lesson.optax_values_that_differ:,} of "
+        f"{lesson.optax_values_compared:,}.",
         Heading("4. SciPy's BFGS adds curvature and a line search"),
         bfgs,
     ]

@@ -229,7 +229,8 @@ class _Examination:
             return self._advise(
                 "ill_conditioned",
                 f"{state}: the surface is {condition:,.0f} times more curved one way than another, "
-                "so no stable fixed step is fast. Rescale the variables, or use momentum or L-BFGS.",
+                "so no stable fixed step is fast. Rescale the variables, or use momentum or "
+                "L-BFGS.",
             )
         if trial is not None and trial.amount > self.patient.amount:
             return self._advise("step_too_small", f"{state}, because each step moves too little.")
@@ -254,7 +255,7 @@ class _Examination:
             curvature = seen.end_curvature if calm else seen.start_curvature
             if curvature is not None and (steepest := abs(curvature.eigenvalues).max()) > 0:
                 around_curvature = list(_RATES_AROUND_CURVATURE / steepest)
-        amounts = np.resize([*around_given, *around_curvature], _TRIALS)
+        amounts: Array = np.resize([*around_given, *around_curvature], _TRIALS)
         if patient.is_costly:  # each trial is a whole run
             amounts = around_curvature[11:25:2] or around_given[8:25:2]
         return np.array([float(f"{amount:.2g}") for amount in amounts])

@@ -1,27 +1,37 @@
 """`fit`: descent over rows of data, in full batches, minibatches or one row at a time."""
 
 import dataclasses
-import time
+import functools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import kernel, on_device, run_compiled
+from gdjax.engines.compiling import on_device, run_compiled
 from gdjax.engines.descent import State, scan, step
 from gdjax.engines.history import History
 from gdjax.engines.objective import Objective, as_objective, batch_objective
-from gdjax.engines.pacing import Progress, note_pace, steps_per_call
-from gdjax.engines.recording import measure, must_stop, record, start_memory
+from gdjax.engines.pacing import Progress
+from gdjax.engines.recording import NO_TOLERANCE, measure, must_stop, record, start_memory
 from gdjax.engines.rules import Rule, as_rule
 from gdjax.engines.run import Run
-from gdjax.inputs import Array, Function, Point, as_count, as_start, flatten, require_function
+from gdjax.inputs import (
+    Array,
+    Function,
+    Point,
+    as_count,
+    as_start,
+    count_components,
+    flatten,
+    require_function,
+)
+from gdjax.studies.batches import batch_stacks
 from gdjax.tables import as_rows
 
-_ELEMENTS_PER_CALL = 2**17  # the rows that one call gathers stay in the processor's cache
+_ELEMENTS_PER_CALL = 2**18  # the rows that one call takes stay in the processor's cache
+_WORK_PER_CALL = 2**24  # multiplications, roughly: a call ends soon enough for Ctrl-C
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +68,7 @@ def fit(
 
     `data` is a tuple of arrays with one row for each example. Each row is used once an epoch.
 
+    >>> import jax.numpy as jnp
     >>> x = np.arange(-50.0, 50)
     >>> def loss(p, x, y):
     ...     return jnp.mean((p[0] * x + p[1] - y) ** 2)
@@ -79,9 +90,13 @@ def fit(
         objective = batch_objective(loss, x, batch)
         return on_device((objective, as_rule(step_size, optimizer, objective, x, *batch)))
 
-    orders = _orders(rows, np.random.default_rng(as_count(seed, "seed")) if shuffle else None)
+    random = np.random.default_rng(as_count(seed, "seed")) if shuffle else None
     stages = {count: stage(count) for count in (size, rows % size) if count}
-    run = _run_epochs(whole, stages, x, data, orders, epochs)
+    row_elements = sum(array.size // rows for array in data)
+    work = max(size * count_components(x), stages[size][0].value.program.largest_array)
+    per_call = min(_ELEMENTS_PER_CALL // max(1, size * row_elements), _WORK_PER_CALL // work)
+    with closing(batch_stacks(data, size, max(1, per_call), random)) as stacks:
+        run = _run_epochs(whole, stages, x, stacks, epochs, rows)
     return FitRun(**vars(run), rows=rows, batch_size=size)
 
 
@@ -108,69 +123,31 @@ def _without_broadcasting(loss: Function, x: Point, data: tuple[Array, ...]) -> 
     )
 
 
-def _orders(rows: int, random: np.random.Generator | None) -> Iterator[Array]:
-    while True:
-        yield (np.arange(rows) if random is None else random.permutation(rows)).astype(np.int32)
-
-
 def _run_epochs(
     whole: Objective,
     stages: dict[int, tuple[Objective, Rule]],
     x: Point,
-    data: tuple[Array, ...],
-    orders: Iterator[Array],
+    stacks: Iterator[tuple[Array, ...]],
     epochs: int,
+    rows: int,
 ) -> Run:
-    """`stages` has the objective and rule for a full batch, then for the short last one."""
-    rows, size = len(data[0]), max(stages)
+    """`stages` has the objective and rule for each size of batch: full, and the short last one."""
     history = History(x, epochs, None, whole.value.program.outputs.dtype)
-    state = State(x, start_memory(stages[size][1], x), None)
-    # A second thread shuffles for the next epoch, and measures the last, while this one steps.
-    with Progress(epochs * rows, "row") as progress, ThreadPoolExecutor(1) as helper:
-        upcoming = helper.submit(next, orders)
+    state = State(x, start_memory(stages[max(stages)][1], x), None)
+    with Progress(epochs * rows, "row") as progress:
         while True:
-            before, measures = state.x, run_compiled(measure, whole, state.x)
-            if history.count < epochs:
-                order, upcoming = upcoming.result(), helper.submit(next, orders)
-                full, short = np.split(order, [rows - rows % size])
-                for count, indices in zip(stages, (full, short), strict=False):
-                    batches = indices.reshape(-1, count)
-                    state = _take_batches(stages[count], state, data, batches, progress)
-            measures = np.asarray(measures)
-            history.add(measures[:, None], flatten(before)[None])
-            if history.count > epochs or must_stop(*measures, -1):
-                return history.finish(flatten(before), None)
+            measures, point = np.asarray(run_compiled(measure, whole, state.x)), flatten(state.x)
+            history.add(measures[:, None], point[None])
+            if history.count > epochs or must_stop(measures[0], measures[1], NO_TOLERANCE):
+                return history.finish(point, None)
+            seen = 0
+            while seen < rows:
+                batches = next(stacks)
+                count, size = batches[0].shape[:2]
+                state = jax.block_until_ready(run_compiled(_advance, *stages[size], state, batches))
+                seen += count * size
+                progress.add(count * size)
 
 
-def _take_batches(
-    stage: tuple[Objective, Rule], state: State, data: Any, batches: Array, progress: Progress
-) -> State:
-    batch_elements = batches.shape[1] * sum(array.size // len(array) for array in data)
-    calls = -(-len(batches) * max(1, batch_elements) // _ELEMENTS_PER_CALL)
-    length = -(-len(batches) // calls)
-    advance = kernel(_advance, stage, state, data, batches[:length], 0)
-    done = 0
-    while done < len(batches):
-        started, count = (
-            time.perf_counter(),
-            min(length, len(batches) - done, steps_per_call(advance)),
-        )
-        indices = batches[done : done + length]
-        if len(indices) < length:
-            indices = np.resize(indices, (length, batches.shape[1]))
-        state = jax.block_until_ready(advance(stage, state, data, indices, count))
-        note_pace(advance, count, started)
-        progress.add(count * batches.shape[1])
-        done += count
-    return state
-
-
-def _advance(stage: Any, state: State, data: Any, indices: Array, count: Array) -> State:
-    """Gathers the rows for many batches at once, and takes the first `count` of them."""
-
-    def one_step(carry: tuple[State, Array], *batch: Array) -> tuple[Any, None]:
-        return (step(*stage, None, carry[0], *batch)[0], carry[1] + 1), None
-
-    batches = tuple(jnp.take(array, indices, axis=0, mode="clip") for array in data)
-    (state, _), _ = scan(one_step, (state, 0), len(indices), batches, lambda c: c[1] < count)
-    return state
+def _advance(objective: Objective, rule: Rule, state: State, batches: tuple[Array, ...]) -> Any:
+    return scan(functools.partial(step, objective, rule, None), state, len(batches[0]), batches)[0]

@@ -128,10 +128,9 @@ def sweep_rule(
         best = _first_that_stays(cells, ranking, lambda numbers: run(numbers, stop_at_tol=False))
     index = tuple(map(int, np.unravel_index(best, shape)))
     over = axes | ({"x0": unflatten(axes["x0"], x)} if "x0" in axes else {})
-    points, *columns = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), cells)
-    return Sweep(
-        over, points, *columns, None if cells.status_codes[best] == DIVERGED else index, steps
-    )  # type: ignore[call-arg, arg-type]
+    grid = jax.tree.map(lambda column: column.reshape(shape + column.shape[1:]), cells)
+    best_index = None if cells.status_codes[best] == DIVERGED else index
+    return Sweep(over=over, **grid._asdict(), best_index=best_index, steps=steps)
 
 
 def _first_that_stays(cells: Cells, ranking: Array, run_on: Callable[[Array], Cells]) -> int:

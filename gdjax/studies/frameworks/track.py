@@ -12,7 +12,7 @@ from gdjax.engines.compiling import kernel, on_device, run_compiled
 from gdjax.engines.history import History
 from gdjax.engines.objective import Objective
 from gdjax.engines.pacing import Progress
-from gdjax.engines.recording import gradient_norm, must_stop
+from gdjax.engines.recording import NO_TOLERANCE, gradient_norm, must_stop
 from gdjax.engines.run import Run
 from gdjax.inputs import Array, Point, flatten, unflatten
 
@@ -61,7 +61,7 @@ class Track:
         self._history.add(measures[:, None], self._point[None])
         self.costs.append((self._asked[0], self._asked[1], time.perf_counter() - self._began))
         self.progress.add(1)
-        stops = must_stop(*measures, self.tol if stop_at_tol else -1)
+        stops = must_stop(measures[0], measures[1], self.tol if stop_at_tol else NO_TOLERANCE)
         return not stops and self._history.count <= self.steps
 
     def finish(self) -> Run:

@@ -15,9 +15,12 @@ from gdjax.studies.models.settling import relative_error
 _ADVICE = {
     "separable": "The classes can be separated, so the coefficients grow without end and there "
     "is no single answer. Add a penalty, such as l2=0.001.",
-    "wrong_direction": "The steps go uphill: a step_size must be negative, a learning_rate positive.",
-    "step_too_large": "The steps overshoot: these batches allow learning rates up to about {limit:.2g}.",
-    "step_too_small": "The steps are too short: these batches allow learning rates up to about {limit:.2g}.",
+    "wrong_direction": "The steps go uphill: a step_size must be negative, a learning_rate "
+    "positive.",
+    "step_too_large": "The steps overshoot: these batches allow learning rates up to about "
+    "{limit:.2g}.",
+    "step_too_small": "The steps are too short: these batches allow learning rates up to about "
+    "{limit:.2g}.",
     "ill_conditioned": "The condition number is {condition:.3g}, too high for so few updates. "
     "Standardise the columns, or add epochs.",
     "batch_noise": "Each batch pulls its own way. Add epochs, or enlarge the batches.",
