@@ -43,7 +43,7 @@ class Formula(NamedTuple):
     variables: list[str]  # in alphabetical order, with x2 before x10
 
     def values(self, point: Array, variables: Sequence[str]) -> Array:
-        named = dict(zip(variables, point, strict=True))
+        named = dict(zip(variables, jnp.asarray(point), strict=True))
         return jnp.stack([_value(term, named) for term in self.terms])
 
 

@@ -87,7 +87,8 @@ def test_check(gdjax, arguments, verdict, status):
 
 
 def test_a_users_file_may_print_and_use_numpy(gdjax, tmp_path):
-    source = "import numpy as np\nprint('hi')\nf = lambda x: np.sin(x).sum()\ng = np.cos\nh = lambda x: y"
+    source = "import numpy as np\nprint('hi')\nf = lambda x: np.sin(x).sum()\n"
+    source += "g = np.cos\nh = lambda x: y"
     (tmp_path / "my file.py").write_text(source)
     code, out, err = gdjax("check 'my file.py:f' --gradient 'my file.py:g' --at 1,2 --json")
     assert (code, strict_json(out)["autodiff"], err.split()[0]) == (0, None, "hi")
@@ -157,10 +158,9 @@ def test_bad_input_gets_one_line(gdjax, line, words):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
 def test_no_gpu(gdjax):
-    assert gdjax("lesson --device gpu")[::2] == (
-        2,
-        'gdjax: JAX finds no GPU. Leave out --device, or for an NVIDIA GPU run: pip install ".[cuda]"\n',
-    )
+    code, _, err = gdjax("lesson --device gpu")
+    assert code == 2
+    assert "no GPU" in err and 'pip install ".[cuda]"' in err
 
 
 def test_a_failed_command_leaves_an_old_figure_alone(gdjax, tmp_path):

@@ -111,7 +111,8 @@ def test_memory_does_not_grow_with_the_epochs():
     code = """
 import gdjax as gd, numpy as np
 X = np.random.default_rng(0).normal(size=(10**6, 20))
-gd.fit(lambda w, X, y: ((X @ w - y) ** 2).mean(), np.zeros(20), (X, X[:, 0]), step_size=-0.01, epochs=20, batch_size=32)"""
+loss = lambda w, X, y: ((X @ w - y) ** 2).mean()
+gd.fit(loss, np.zeros(20), (X, X[:, 0]), step_size=-0.01, epochs=20, batch_size=32)"""
     assert peak_megabytes(code) < 400 + 4 * 160
 
 

@@ -106,7 +106,8 @@ def spy(problem, settings, x, *rest):
 cells._run_tile = spy
 for count in (1, 7, 9001):
     rates = np.linspace(0.01, 0.2, count)
-    grid = gd.sweep(gd.sum_of_squares, [1, 2], over={"learning_rate": rates}, optimizer=optax.sgd, steps=9)
+    over = {"learning_rate": rates}
+    grid = gd.sweep(gd.sum_of_squares, [1, 2], over=over, optimizer=optax.sgd, steps=9)
     np.testing.assert_allclose(grid.x[:, 0], (1 - 2 * rates) ** 9, rtol=1e-13)
 print(sorted(seen))"""
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}

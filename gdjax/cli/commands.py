@@ -90,7 +90,7 @@ def descend(options: Namespace) -> Outcome:
     given["gradient"] = subject.gradient if options.gradient else None
     if not _wants_optimizer(options):
         given["step_size"] = -DEFAULT_RATE if options.step_size is None else options.step_size
-    elif (factory := _optimizer(options.optimizer, options.momentum)).__name__ == "lbfgs":
+    elif (factory := _optimizer(options.optimizer, options.momentum)) is _optimizer("lbfgs"):
         given["optimizer"] = factory(options.learning_rate)
     else:
         rate = DEFAULT_RATE if options.learning_rate is None else options.learning_rate
@@ -145,7 +145,7 @@ def sweep(options: Namespace) -> Outcome:
     )
 
     def panel(plot: Any, ax: Any) -> None:
-        is_sgd = optimizer is None or optimizer.__name__ == "sgd"
+        is_sgd = optimizer is None or optimizer is _optimizer("sgd")
         settled = grid.best_index is not None and grid.status[grid.best_index] == "converged"
         predicted = gdjax.curvature(f, grid.x[grid.best_index]) if is_sgd and settled else None
         plot.sweep(grid, predicted=predicted, ax=ax)
@@ -164,7 +164,7 @@ def _method(text: str, rate: float, tuned: bool) -> object:
         return gdjax.torch_optimizer(name, **settings)
     if name.lower() in ("step", "lesson"):
         return -rate
-    if (factory := _optimizer(name)).__name__ == "lbfgs":
+    if (factory := _optimizer(name)) is _optimizer("lbfgs"):
         return factory()
     return factory if tuned else factory(rate)
 
