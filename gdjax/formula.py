@@ -31,6 +31,7 @@ _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     r"|(?P<name>π|[^\W\d]\w*)|(?P<sign>\S))"
 )
+_DECLARATION = re.compile(r"\s*(?:[^\W\d]\w*\s*\(([\w\s,]*)\)|f)\s*=")  # f(x, y) =
 _LOOKALIKES = str.maketrans("−–—×·⋅∗÷[]{}₀₁₂₃₄₅₆₇₈₉", "---****/()()0123456789")
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺"
 
@@ -40,7 +41,7 @@ Term = float | Callable[[Mapping[str, Array]], Array]
 
 class Formula(NamedTuple):
     terms: list[Term]  # one for each comma-separated part
-    variables: list[str]  # in alphabetical order, with x2 before x10
+    variables: list[str]  # as declared, or else alphabetical, with x2 before x10
 
     def values(self, point: Array, variables: Sequence[str]) -> Array:
         named = dict(zip(variables, jnp.asarray(point), strict=True))
@@ -57,7 +58,8 @@ def parse_formula(text: str) -> Formula:
         raise ValueError(
             f"A formula has at most {MOST_CHARACTERS:,} characters. Use file.py:function."
         )
-    reader = _Reader(_tidy(text))
+    declared = _DECLARATION.match(text)
+    reader = _Reader(_tidy(text[declared.end() :] if declared else text))
     terms = reader.listed()
     if reader.next:
         raise reader.unexpected()
@@ -70,6 +72,14 @@ def parse_formula(text: str) -> Formula:
                 f"{name} beside {stem} is ambiguous. Write {stem}^{name[len(stem) :]} or "
                 f"{stem}*{name[len(stem) :]}, or number every variable."
             )
+    if declared and declared[1]:
+        named = [parse_formula(name).variables for name in declared[1].split(",")]
+        order = [name for names in named for name in names]
+        if missing := [name for name in variables if name not in order]:
+            raise ValueError(
+                f"{missing[0]} is not among the variables before the `=`. Add it there."
+            )
+        variables = list(dict.fromkeys(order))
     return Formula(terms, variables)
 
 
@@ -86,7 +96,8 @@ def parse_numbers(text: str) -> list[float]:
     numbers = []
     for part in parts:
         if (
-            not re.search(r"[0-9π]|pi|^\s*-?e\s*$", part)
+            "=" in part
+            or not re.search(r"[0-9π]|pi|^\s*-?e\s*$", part)
             or (formula := parse_formula(part)).variables
         ):
             raise ValueError(
@@ -99,7 +110,6 @@ def parse_numbers(text: str) -> list[float]:
 def _tidy(text: str) -> str:
     text = re.sub(r"(?<=[^\W\d])\[([0-9]+)\]", r"\1 ", text)  # x[0] is the variable x0
     text = re.sub(r"\b(?:jnp|np|numpy|math)\.", "", text.translate(_LOOKALIKES))
-    text = re.sub(r"^\s*(?:[^\W\d]\w*\s*\([\w\s,]*\)|f)\s*=", "", text)  # f(x, y) = ...
     plain = str.maketrans(_SUPERSCRIPTS, "0123456789-+")
     text = re.sub(f"[{_SUPERSCRIPTS}]+", lambda run: f"^({run[0].translate(plain)})", text)
     return text.replace("**", "^").replace("π", " π ")
@@ -205,7 +215,10 @@ class _Reader:
             term = self._atom()
             if self.next == "^":
                 self._take()
-                term = _power(term, self._signed())
+                base, is_bare = term, self.next != "("
+                term = _power(base, self._signed())
+                if is_bare and not callable(base) and self._kind == "name":
+                    raise ValueError("A power such as e^2x is ambiguous. Write e^(2x) or e^2*x.")
         self._depth -= 1
         return term
 

@@ -15,3 +15,7 @@ class Result:
 
     def _repr_html_(self) -> str:
         return render(self, True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

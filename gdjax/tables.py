@@ -1,5 +1,6 @@
 """Turns rows of data, as arrays, lists or pandas objects, into arrays, or says what is wrong."""
 
+import itertools
 import numbers
 from typing import Any
 
@@ -64,6 +65,17 @@ def require_same_rows(arrays: dict[str, Array]) -> None:
         raise ValueError(f"The numbers of rows differ: {lengths}. Give one row for each example.")
 
 
+def require_same_order(*tables: Any) -> None:
+    """Rows are paired by position, which is wrong if only one pandas object has been sorted."""
+    indexes = [table.index for table in tables if hasattr(table, "iloc")]
+    for first, other in itertools.pairwise(indexes):
+        if len(other) == len(first) and not other.equals(first) and set(other) == set(first):
+            raise ValueError(
+                "The data have the same row labels in different orders. Match them with "
+                "y.loc[X.index], or pair them by position with y.to_numpy()."
+            )
+
+
 def as_rows(data: Any) -> tuple[Array, ...]:
     """The arrays that `fit` cuts into batches."""
     is_parts = isinstance(data, tuple) or (
@@ -74,6 +86,7 @@ def as_rows(data: Any) -> tuple[Array, ...]:
         raise ValueError("data is empty. Give a tuple of arrays, such as (X, y).")
     arrays = {f"data[{i}]": as_numbers(part, f"data[{i}]") for i, part in enumerate(parts)}
     require_same_rows(arrays)
+    require_same_order(*parts)
     return tuple(
         a.astype(jax.dtypes.canonicalize_dtype(a.dtype), copy=False) for a in arrays.values()
     )

@@ -143,3 +143,69 @@ def test_threads_do_not_share_answers():
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(job, range(60))) == [k * (1 + k % 3) for k in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("f", "argument", "slope"),
+    [
+        (lambda x, n: 10**-n * x.sum(), 3, 1e-3),
+        (lambda x, n: 2.0 * 2**n * x.sum(), 64, 2.0**65),
+        (lambda x, flag: (2 if flag is True else 7) * x.sum(), True, 2),
+        (lambda x, a: (2 if isinstance(a, float) else 7) * x.sum(), 0.5, 2),
+        (lambda x, n: jax.lax.fori_loop(0, n, lambda _, y: 2 * y, x).sum(), 3, 8),
+    ],
+)
+def test_args_keep_their_python_meaning(f, argument, slope):
+    assert slope_of(f, args=(argument,)) == pytest.approx(slope)
+
+
+def test_an_int_that_is_used_as_a_number_compiles_once(compilations):
+    slope_of(lambda x, n: (n * x).sum(), args=(2,))
+    with compilations() as count:
+        assert slope_of(lambda x, n: (n * x).sum(), args=(3,)) == 3
+    assert count == [0]
+
+
+def test_a_cached_program_whose_inner_array_has_changed_is_not_used():
+    def weighted(w):
+        return lambda x: jax.jit(lambda y: (w * y).sum())(x)
+
+    first = np.full(2, 17.0)
+    slope_of(weighted(first))
+    first[:] = 5
+    with jax.default_device(jax.devices()[0]):
+        assert slope_of(weighted(np.full(2, 17.0))) == 17
+
+
+def test_closed_over_data_is_not_kept():
+    held = [np.ones(5000)]
+    slope_of(lambda x: (held[0] * x[0]).sum() / 13)
+    gone = weakref.ref(held.pop())
+    gc.collect()
+    assert gone() is None
+
+
+def test_results_do_not_follow_the_callers_arrays():
+    sizes, weights = np.array([-0.1, -0.4]), np.ones(2)
+    grid = gd.sweep(gd.sum_of_squares, [3, 4], over={"step_size": sizes})
+    check = gd.check_gradient(gd.sum_of_squares, sizes)
+    methods = {"a": optax.sgd(0.1), "b": optax.sgd(0.1, 0.5)}
+    race = gd.compare(lambda x: (weights * x * x).sum(), [3, 4], methods)
+    sizes[:] = weights[:] = 0
+    assert (grid.best["step_size"], check.x[1]) == (-0.4, -0.4)
+    assert race.parting("a", "b").cause == "convention"
+
+
+def test_a_scoped_precision_reaches_the_worker_threads():
+    with jax.enable_x64(False):
+        over = {"learning_rate": np.linspace(0.1, 0.2, 5000)}
+        grid = gd.sweep(gd.sum_of_squares, [3, 4], over=over, optimizer=optax.sgd, steps=1)
+        run = gd.fit(
+            lambda p, x: ((p - x) ** 2).mean(),
+            0,
+            np.ones(6),
+            step_size=-0.25,
+            epochs=1,
+            batch_size=3,
+        )
+    assert (grid.x.dtype, grid.x[0, 0], run.x) == (np.float32, pytest.approx(2.4), 0.75)

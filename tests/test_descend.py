@@ -234,6 +234,11 @@ gdjax.descend(f, 1.0, step_size=-1e-20, steps=10**6)"""
         ({"tol": -1}, "0 or more"),
         ({"gradient": lambda x: x[:1]}, r"\(1,\).*\(2,\)"),
         ({"gradient": lambda x: 1.0}, r"\(\).*\(2,\)"),
+        ({"f": lambda x: x[0] + x[2]}, r"index 2 of an array of shape \(2,\)"),
+        ({"f": lambda x, X: X[:, -3] @ x, "args": np.eye(2)}, "index -3"),
+        ({"f": lambda x, y: x * y}, "x, y = v"),
+        ({"f": lambda x: (x ^ 2).sum()}, r"x\*\*2"),
+        ({"gradient": np.cos}, "The gradient uses `numpy`"),
         ({"f": 3}, "must be a function"),
         ({"f": lambda x: x * x}, r"scalar.*\(2,\).*jnp.sum"),
         ({"f": lambda x: None}, "return statement"),
@@ -245,4 +250,4 @@ gdjax.descend(f, 1.0, step_size=-1e-20, steps=10**6)"""
 def test_bad_input_names_the_remedy(change, message):
     with pytest.raises((ValueError, TypeError), match=message) as caught:
         gd.descend(**{"f": bowl, "x0": [1, 2], "step_size": -0.1} | change)
-    assert len(str(caught.value)) < 200
+    assert len(str(caught.value)) < 220

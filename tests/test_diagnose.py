@@ -120,3 +120,35 @@ def test_a_suggestion_for_an_optimizer_works():
         assert found.suggested_learning_rate is None
         better = optax.adam(rate * found.suggested_factor)
         assert gd.descend(bowl, START, optimizer=better).status == "converged"
+
+
+def morse(x):
+    """Its minimum is 0, at 2. To the right it levels off at 1."""
+    return (1 - jnp.exp(2 - x)) ** 2
+
+
+def test_a_jump_onto_a_plateau_is_never_the_best():
+    assert gd.diagnose(morse, -2, step_size=-0.01).cause == "step_too_large"
+    rate = gd.diagnose(morse, 0, step_size=-1e-4).suggested_learning_rate
+    for tol in (None, 1e-6):
+        best = gd.sweep(morse, 0, over={"step_size": -np.geomspace(1e-3, 10, 30)}, tol=tol).best
+        assert gd.descend(morse, 0, **best).x == pytest.approx(2, abs=1e-5)
+    assert gd.descend(morse, 0, step_size=-rate).x == pytest.approx(2, abs=1e-5)
+    assert gd.compare(morse, 1, {"sgd": optax.sgd}, tune=True)["sgd"].x == pytest.approx(2)
+
+
+def test_advice_agrees_with_the_cause():
+    found = gd.diagnose(jnp.abs, 1, step_size=-0.01)
+    assert (found.suggested_learning_rate or 0) < 0.01
+    assert (
+        "never moved" in gd.diagnose(lambda x: jnp.round(x) ** 2, 3.2, step_size=-0.1).explanation
+    )
+    assert gd.diagnose(lambda x: x**4, 0.01, step_size=-1000, tol=1e-9).cause == "converged"
+
+
+def test_an_objective_with_its_own_backward_rule():
+    f = jax.custom_vjp(lambda x: (x * x).sum())
+    f.defvjp(lambda x: (f(x), x), lambda x, g: (2 * x * g,))
+    assert gd.curvature(f, [3, 4]).eigenvalues.tolist() == [2, 2]
+    assert gd.diagnose(f, [3, 4], step_size=-1.5, steps=20).cause == "step_too_large"
+    assert gd.compare(f, [3, 4], {"a": gd.scipy_method("Newton-CG")})["a"].status == "converged"

@@ -284,3 +284,20 @@ def test_pandas_types():
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_pandas_labels_are_respected():
+    X = pd.DataFrame({"a": [1, 2, 3, 4.0], "b": [1, 0, 4, 2.0]})
+    y = 10 * X.a + X.b
+    assert gd.fit_linear(X, y).predict(X.iloc[1][["b", "a"]]) == pytest.approx([20])
+    with pytest.raises(ValueError, match="different orders"):
+        gd.fit_linear(X.sort_values("b"), y)
+
+
+def test_the_stated_error_is_that_of_the_printed_coefficients():
+    X, y = regression_data("diabetes")
+    rough, exact = gd.fit_linear(X, y, epochs=150), gd.fit_linear(X, y)
+    worst = abs(
+        np.append(rough.coefficients / exact.coefficients, rough.intercept / exact.intercept) - 1
+    ).max()
+    assert f"about {100 * worst:.2g}%" in " ".join(rough.notes)

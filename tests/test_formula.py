@@ -42,6 +42,7 @@ def test_formulas_as_people_type_them(text, expected):
 
 
 def test_variables_are_in_natural_order():
+    assert parse_formula("L(w, b) = b + w").variables == ["w", "b"]
     assert parse_formula("x10 + x[2] + x_1 + x₃ + a").variables == ["a", "x1", "x2", "x3", "x10"]
 
 
@@ -50,6 +51,8 @@ def test_variables_are_in_natural_order():
     [
         ("xy", "'xy'.*x\\*y"),
         ("1/2x", "ambiguous"),
+        ("e^2x", "ambiguous"),
+        ("f(x) = x + y", "y is not among"),
         ("x2 + x", "ambiguous"),
         ("sin x", "brackets"),
         ("gamma2x(x)", "unknown"),

@@ -47,7 +47,7 @@ def _on(device: str | None) -> contextlib.AbstractContextManager[object]:
     if device is None:
         return contextlib.nullcontext()
     try:
-        return jax.default_device(jax.devices(device)[0])  # type: ignore[no-any-return]
+        return jax.default_device(jax.devices(device)[0].platform)  # type: ignore[no-any-return]
     except RuntimeError:
         raise ValueError(
             f"JAX finds no {device.upper()}. Leave out --device, or for an NVIDIA GPU run: pip "

@@ -32,7 +32,10 @@ class Outcome(NamedTuple):
 
 
 def _subject(options: Namespace) -> Subject:
-    return read_subject(options.objective, options.gradient, options.start)
+    subject = read_subject(options.objective, options.gradient, options.start)
+    if subject.variables and len(subject.variables) > 1 and not options.json:
+        print(f"The components of x are, in order: {', '.join(subject.variables)}.")
+    return subject
 
 
 def lesson(options: Namespace) -> Outcome:
@@ -49,7 +52,7 @@ def lesson(options: Namespace) -> Outcome:
 
 def check(options: Namespace) -> Outcome:
     """Check a gradient against finite differences and jax.grad."""
-    f, gradient, start = _subject(options)
+    f, gradient, start, _ = _subject(options)
     result = gdjax.check_gradient(f, start, gradient)
     panels: list[Panel] = [lambda plot, ax: plot.step_error(f, start, ax=ax)]
     return Outcome(result, {}, panels, result.verdict in ("wrong", "inconclusive"))
@@ -124,7 +127,7 @@ def _values(text: str, geometric: bool) -> Array:
 
 def sweep(options: Namespace) -> Outcome:
     """Try many step sizes, or learning rates and momenta, at once."""
-    f, gradient, start = _subject(options)
+    f, gradient, start, _ = _subject(options)
     optimizer = (
         _optimizer(options.optimizer, options.momentum) if _wants_optimizer(options) else None
     )

@@ -17,6 +17,7 @@ class Subject(NamedTuple):
     f: Function
     gradient: Function | None
     start: Array
+    variables: list[str] | None  # of a formula, in the order of the components of x
 
 
 def read_subject(text: str, gradients: list[str] | None, start: list[float] | None) -> Subject:
@@ -51,13 +52,13 @@ def read_subject(text: str, gradients: list[str] | None, start: list[float] | No
             f"{len(start)} numbers. Give one for each."
         )
     if gradients:
-        variables = variables or (
+        names = variables or (
             list("xyz"[: len(start)])
             if len(start) <= 3
             else [f"x{i + 1}" for i in range(len(start))]
         )
-        gradient = _read_gradient(gradients, variables)
-    return Subject(f, gradient, np.array(start))
+        gradient = _read_gradient(gradients, names)
+    return Subject(f, gradient, np.array(start), variables)
 
 
 def _is_formula(text: str) -> bool:

@@ -6,18 +6,20 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gdjax.engines.compiling import kernel, on_device, on_this_device
+from gdjax.engines.compiling import kernel
 from gdjax.engines.descent import State, scan, step
+from gdjax.engines.devices import on_device, usable_devices, with_this_threads_settings
+from gdjax.engines.measures import measure
 from gdjax.engines.objective import Objective
 from gdjax.engines.pacing import Progress, note_pace, steps_per_call
-from gdjax.engines.recording import measure
+from gdjax.engines.ranking import Cells
 from gdjax.engines.rules import Rule
 from gdjax.engines.status import (
     CONVERGED,
@@ -33,21 +35,6 @@ Settings = dict[str, Array]
 _BLOCK = 32  # steps between looks at whether a whole tile has finished
 
 
-class Cells(NamedTuple):
-    """One row for each descent."""
-
-    x: Point
-    values: Array
-    gradient_norms: Array
-    status_codes: Array
-    steps_to_converge: Array  # inf where it did not
-
-    def ranking(self) -> Array:
-        """Soonest first; then those that did not converge, lowest value first."""
-        values = np.where(np.isfinite(self.values), self.values, np.inf)
-        return np.lexsort((values, self.status_codes, self.steps_to_converge))
-
-
 def run_cells(
     objective: Objective,
     rule: Rule,
@@ -59,7 +46,7 @@ def run_cells(
     stop_at_tol: bool = True,
 ) -> Cells:
     """`settings_of(cell numbers)` gives the rule's settings, and flat starts under "x0"."""
-    devices = jax.devices(jax.device_put(0).device.platform)
+    devices = usable_devices()
     start = flatten(x)
     width = _tile_width(objective, start.size, count, devices)
     place, problem = _placing(devices, (objective, rule))
@@ -92,7 +79,7 @@ def run_cells(
         try:
             list(
                 (pool.map if count > width else map)(
-                    on_this_device(run_tile), range(0, count, width)
+                    with_this_threads_settings(run_tile), range(0, count, width)
                 )
             )
         finally:

@@ -64,7 +64,7 @@ def check_gradient(
     >>> check.verdict, check.hint
     ('wrong', 'It is too small by a constant factor of 2. ...')
     """
-    x, args = jax.device_get(as_start(x, "x")), as_args(args)
+    x, args = jax.tree.map(np.array, as_start(x, "x")), as_args(args)
     require_function(f, "f")
     if gradient is not None:
         require_function(gradient, "gradient")

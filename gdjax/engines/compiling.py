@@ -1,14 +1,13 @@
 """A bounded cache of compiled programs, keyed on the snapshots and shapes that they take."""
 
 import functools
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 
 from gdjax.engines.tracing import under_transformation
-from gdjax.inputs import CONFIG, Function
+from gdjax.inputs import Function
 
-_Tree = TypeVar("_Tree")
 CACHED_PROGRAMS = 96
 # Keeps numbers under 2.2e-308, as Python does, where XLA would flush them to 0.
 _OPTIONS = {"xla_cpu_ftz": False}
@@ -49,21 +48,3 @@ def run_compiled(function: Function, *inputs: Any, **options: Any) -> Any:
 def call(function: Function, *inputs: Any) -> Any:
     """With `run_compiled`, runs a snapshot by itself."""
     return function(*inputs)
-
-
-def on_device(tree: _Tree) -> _Tree:
-    """Moves large host arrays once, so that repeated calls do not copy them again."""
-    if all(getattr(leaf, "size", 1) < 1024 for leaf in jax.tree.leaves(tree)):
-        return tree
-    return cast(_Tree, jax.device_put(tree))
-
-
-def on_this_device(work: Function) -> Function:
-    """`jax.default_device` holds for one thread. This carries it to another."""
-    device = CONFIG.jax_default_device
-
-    def there(*inputs: Any) -> Any:
-        with jax.default_device(device):
-            return work(*inputs)
-
-    return there

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import on_device, run_compiled
+from gdjax.engines.compiling import run_compiled
+from gdjax.engines.devices import on_device
 from gdjax.engines.objective import autodiff_gradient
 from gdjax.engines.status import precision
 from gdjax.engines.tracing import Snapshot, snapshot_of
@@ -118,7 +119,8 @@ def curvature(f: Function, x: Point, *, args: Any = ()) -> Curvature:
 
 
 def _hessian_times(f: Function, pair: tuple[Point, Point], *args: Any) -> Point:
-    return jax.jvp(lambda x: autodiff_gradient(f, x, *args), pair[:1], pair[1:])[1]
+    # Reverse mode twice, since a custom_vjp has no forward mode. The Hessian is symmetric.
+    return jax.vjp(lambda x: autodiff_gradient(f, x, *args), pair[0])[1](pair[1])[0]
 
 
 def hessian_product(f: Function, x: Point, args: Any) -> Snapshot:
@@ -143,14 +145,14 @@ def from_hessian(hessian: Array, eps: float) -> Curvature:
     return Curvature(eigenvalues, float(resolution), complete=True)
 
 
-def _flat_product(product: Snapshot, x: Point, v: Array) -> Array:
+def flat_product(product: Snapshot, x: Point, v: Array) -> Array:
     return flatten(product((x, unflatten(v, x))), xp=jnp)
 
 
 def _dense_hessian(product: Snapshot, x: Point) -> Array:
     size = count_components(x)
     batch = min(size, max(1, 2**20 // product.program.largest_array))
-    return jax.lax.map(lambda v: _flat_product(product, x, v), jnp.eye(size), batch_size=batch)
+    return jax.lax.map(lambda v: flat_product(product, x, v), jnp.eye(size), batch_size=batch)
 
 
 def _extremes(product: Snapshot, x: Point, eps: float) -> Curvature | None:
@@ -158,7 +160,7 @@ def _extremes(product: Snapshot, x: Point, eps: float) -> Curvature | None:
     from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
     def times(v: Array) -> Array:
-        return np.asarray(run_compiled(_flat_product, product, x, v.ravel()), float)
+        return np.asarray(run_compiled(flat_product, product, x, v.ravel()), float)
 
     size = count_components(x)
     start = np.random.default_rng(0).normal(size=size)

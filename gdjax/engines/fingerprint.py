@@ -23,7 +23,12 @@ class Fingerprint:
 
     def __init__(self, jaxpr: core.Jaxpr) -> None:
         self.hides_code = False
+        self._inner_constants: list[tuple[Any, Hashable]] = []
         self.key = self._program(jaxpr)
+
+    def is_intact(self) -> bool:
+        """A nested program points at the user's own arrays, which may have changed since."""
+        return all(_contents(array) == contents for array, contents in self._inner_constants)
 
     def _program(self, jaxpr: core.Jaxpr) -> Hashable:
         inputs = [*jaxpr.constvars, *jaxpr.invars]
@@ -41,7 +46,7 @@ class Fingerprint:
                 self.hides_code = True
                 settings = {"call_jaxpr": settings["call_jaxpr"]}
             operands = tuple(map(name, equation.invars))
-            lines.append((equation.primitive, operands, self._setting(settings)))
+            lines.append((equation.primitive, equation.ctx, operands, self._setting(settings)))
             for variable in equation.outvars:
                 numbers[variable] = len(numbers)
         return *lines, tuple(map(name, jaxpr.outvars))
@@ -54,7 +59,9 @@ class Fingerprint:
         if isinstance(value, tuple | list):
             return tuple(map(self._setting, value))
         if isinstance(value, core.ClosedJaxpr):
-            return self._program(value.jaxpr), tuple(map(_contents, value.consts))
+            contents = tuple(map(_contents, value.consts))
+            self._inner_constants += zip(value.consts, contents, strict=True)
+            return self._program(value.jaxpr), contents
         if isinstance(value, core.Jaxpr):
             return self._program(value)
         if isinstance(value, float | np.generic | np.ndarray | jax.Array):

@@ -1,9 +1,11 @@
 """A user's function and gradient, checked and ready for compiled code."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 
+from gdjax.engines.slips import UntraceableError
 from gdjax.engines.tracing import Snapshot, snapshot, snapshot_of
 from gdjax.inputs import (
     Array,
@@ -49,16 +51,24 @@ def as_objective(
     value = snapshot_of(scalar_value, f, x, args)
     if gradient is not None:
         require_function(gradient, "gradient")
-        return Objective(value, snapshot_of(manual_gradient, gradient, x, args))
-    # A custom derivative rule can change while the value's program does not, so trace it too.
-    if value.program.hides_code:
-        return Objective(value, snapshot_of(autodiff_gradient, f, x, args))
-    return Objective(value, None)
+        try:
+            return Objective(value, snapshot_of(manual_gradient, gradient, x, args))
+        except UntraceableError as error:
+            raise UntraceableError(str(error).replace("function", "gradient", 1)) from None
+    return _with_autodiff(value, x)
 
 
 def batch_objective(loss: Function, x: Point, batch: tuple[Array, ...]) -> Objective:
     """An objective that takes a batch of this shape on each call."""
-    value = snapshot(lambda *inputs: scalar_value(loss, *inputs), x, *batch)
-    if value.program.hides_code:
-        return Objective(value, snapshot(jax.grad(value), x, *batch))
-    return Objective(value, None)
+    return _with_autodiff(snapshot(functools.partial(scalar_value, loss), x, *batch), x, *batch)
+
+
+def _with_autodiff(value: Snapshot, *inputs: Any) -> Objective:
+    # A custom derivative rule can change while the value's program does not, so trace it too.
+    if not value.program.hides_code:
+        return Objective(value, None)
+
+    def gradient(*inputs_then_value: Any) -> Point:
+        return jax.grad(inputs_then_value[-1])(*inputs_then_value[:-1])
+
+    return Objective(value, snapshot(gradient, *inputs, args=(value,)))

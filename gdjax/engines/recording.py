@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import kernel, on_device, run_compiled
+from gdjax.engines.compiling import kernel, run_compiled
 from gdjax.engines.descent import State, scan, step
+from gdjax.engines.devices import on_device
 from gdjax.engines.history import History, path_capacity
+from gdjax.engines.measures import NO_TOLERANCE, gradient_norm, must_stop
 from gdjax.engines.objective import Objective, as_objective
 from gdjax.engines.pacing import Progress, note_pace, steps_per_call
 from gdjax.engines.rules import FixedStep, Rule, as_rule
@@ -27,9 +29,7 @@ from gdjax.inputs import (
     flatten,
     unflatten,
 )
-from gdjax.lesson import length
 
-NO_TOLERANCE = -1.0
 # Up to this size the scan records every point. Larger ones are fetched between calls.
 _SMALL_POINT = 4096
 _SHORT_SCAN, _LONG_SCAN = 1024, 32_768
@@ -87,27 +87,6 @@ def record(
 
 def start_memory(rule: Rule, x: Point) -> Any:
     return () if isinstance(rule, FixedStep) else run_compiled(type(rule).start, rule, x)
-
-
-def gradient_norm(gradient: Point) -> Array:
-    """`length`, in one pass over a large gradient unless its squares leave the float range."""
-    squares = sum((leaf * leaf).sum() for leaf in jax.tree.leaves(gradient))
-    in_range = (squares > jnp.finfo(squares).tiny ** 0.75) & (squares < jnp.inf)
-    return jax.lax.cond(
-        in_range,
-        lambda: jnp.sqrt(jnp.where(in_range, squares, 1)),
-        lambda: length(flatten(gradient, xp=jnp)),
-    )
-
-
-def measure(objective: Objective, x: Point) -> Array:
-    """The value and the gradient norm."""
-    value, gradient = objective(x)
-    return jnp.stack([value, gradient_norm(gradient)])
-
-
-def must_stop(value: Array, norm: Array, tol: Array) -> Array:
-    return ~((abs(value) < np.inf) & (norm < np.inf) & (norm > tol))
 
 
 class _Recorder(NamedTuple):

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import call, on_device, run_compiled
+from gdjax.engines.compiling import call, run_compiled
+from gdjax.engines.devices import on_device
 from gdjax.engines.objective import autodiff_gradient, manual_gradient, scalar_value
+from gdjax.engines.slips import OutOfRangeError, UntraceableError, explained
 from gdjax.engines.status import precision
-from gdjax.engines.tracing import Snapshot, UntraceableError, snapshot_of
+from gdjax.engines.tracing import Snapshot, snapshot_of
 from gdjax.inputs import Array, Function, Point, count_components, flatten, unflatten
 
 _BATCH_ELEMENTS = 2**18
@@ -45,6 +47,8 @@ class Probe:
         try:
             with jax.default_matmul_precision("highest"):  # a GPU would round products to TF32
                 self.snapshot = on_device(snapshot_of(adapter, function, x, args))
+        except OutOfRangeError:
+            raise
         except UntraceableError as error:
             self.untraceable = str(error).split(", which")[0] + ", which JAX cannot trace."
         except Exception as error:  # a real fault in the function shows when it is called plainly
@@ -61,7 +65,10 @@ class Probe:
         x = unflatten(flat.copy(), self.like)
         if self.snapshot is None:
             with np.errstate(all="ignore"):
-                result = self._adapter(self._function, x, *self._args)
+                try:
+                    result = self._adapter(self._function, x, *self._args)
+                except TypeError as error:
+                    raise explained(error) or error from None
         else:
             result = run_compiled(call, self.snapshot, x)
         return flatten(result).astype(float)

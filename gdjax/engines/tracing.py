@@ -5,7 +5,6 @@ Here a function is traced afresh on each call, and remembered by what it compute
 """
 
 import functools
-import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,14 +13,8 @@ import numpy as np
 from jax.extend import core
 
 from gdjax.engines.fingerprint import Fingerprint
+from gdjax.engines.slips import OutOfRangeError, explained, require_indices_in_range
 from gdjax.inputs import Function, is_pure
-
-_NEEDS_NUMBERS = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-    jax.errors.NonConcreteBooleanIndexError,
-)
 
 with jax.core.eval_context():
     _UNTRANSFORMED = core.get_opaque_trace_state()
@@ -32,10 +25,6 @@ def under_transformation() -> bool:
     return bool(core.get_opaque_trace_state() != _UNTRANSFORMED)
 
 
-class UntraceableError(TypeError):
-    """A function does something with its input that JAX cannot follow."""
-
-
 class Program:
     """A traced function, equal to any other that computes the same."""
 
@@ -43,7 +32,7 @@ class Program:
         fingerprint = Fingerprint(jaxpr)
         self.jaxpr, self.constant_count = jaxpr, constant_count
         self.inputs, self.outputs = inputs, outputs  # pytrees of shapes and dtypes
-        self.hides_code = fingerprint.hides_code
+        self.hides_code, self._is_intact = fingerprint.hides_code, fingerprint.is_intact
         self._key = (fingerprint.key, jax.tree.structure((inputs, outputs)), constant_count)
         self._hash = hash(self._key)
 
@@ -65,7 +54,9 @@ class Program:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Program) and self._key == other._key)
+        if self is other or not isinstance(other, Program):
+            return self is other
+        return self._key == other._key and self._is_intact() and other._is_intact()
 
 
 @jax.tree_util.register_pytree_node_class
@@ -76,10 +67,8 @@ class Snapshot:
         self.program, self.arrays = program, arrays
 
     def __call__(self, *inputs: Any) -> Any:
-        program, count = self.program, self.program.constant_count
-        outputs = jax.core.eval_jaxpr(
-            program.jaxpr, self.arrays[:count], *self.arrays[count:], *jax.tree.leaves(inputs)
-        )
+        program = self.program
+        outputs = jax.core.eval_jaxpr(program.jaxpr, [], *self.arrays, *jax.tree.leaves(inputs))
         return jax.tree.unflatten(jax.tree.structure(program.outputs), outputs)
 
     def tree_flatten(self) -> tuple[Sequence[Any], Program]:
@@ -95,21 +84,50 @@ def snapshot(function: Function, *examples: Any, args: tuple[Any, ...] = ()) -> 
     try:
         if args:
             try:
-                return _trace(function, examples, args)
+                return _trace_with_args(function, examples, args)
+            except OutOfRangeError:
+                raise
             except (TypeError, IndexError, AttributeError, ValueError):
                 pass  # it needs its args as they are: for a range(n), an if, or a NumPy call
-        return _trace(lambda *inputs: function(*inputs, *args), examples, ())
-    except _NEEDS_NUMBERS as error:
-        raise UntraceableError(_explain(error)) from None
-    except (TypeError, ValueError) as error:
-        if isinstance(error.__cause__, _NEEDS_NUMBERS):  # NumPy wraps it: out[i] = x[i]
-            raise UntraceableError(_explain(error.__cause__)) from None
+        return _trace(function, examples, args, [])
+    except (TypeError, ValueError, IndexError) as error:
+        if better := explained(error):
+            raise better from None
         raise
 
 
-def _trace(function: Function, examples: tuple[Any, ...], args: tuple[Any, ...]) -> Snapshot:
-    leaves, structure = jax.tree.flatten(args)
+def _trace_with_args(function: Function, examples: Any, args: tuple[Any, ...]) -> Snapshot:
+    """Makes inputs of the numbers in `args`, except where that would change what they mean."""
+    leaves = jax.tree.leaves(args)
     positions = [i for i, leaf in enumerate(leaves) if _is_numeric(leaf)]
+    traced = _trace(function, examples, args, positions)
+    jaxpr = traced.program.jaxpr
+    inputs = zip(positions, jaxpr.invars[traced.program.constant_count :], strict=False)
+    safe = [i for i, variable in inputs if _is_safe_to_trace(leaves[i], variable, jaxpr)]
+    return traced if safe == positions else _trace(function, examples, args, safe)
+
+
+def _is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, jax.Array) or type(leaf) in (int, float)
+
+
+def _is_safe_to_trace(leaf: Any, variable: Any, jaxpr: core.Jaxpr) -> bool:
+    """A traced int follows other rules than Python's (10**-n), so it may only become a float."""
+    if type(leaf) not in (int, float):
+        return True
+    uses = [equation for equation in jaxpr.eqns if any(v is variable for v in equation.invars)]
+    return bool(uses) and (type(leaf) is float or all(map(_makes_a_float, uses)))
+
+
+def _makes_a_float(equation: Any) -> bool:
+    is_cast = equation.primitive.name == "convert_element_type"
+    return is_cast and bool(equation.params["new_dtype"].kind == "f")
+
+
+def _trace(function: Function, examples: Any, args: Any, positions: list[int]) -> Snapshot:
+    leaves, structure = jax.tree.flatten(args)
     arrays = [leaves[i] for i in positions]
 
     def fresh(arrays: list[Any], inputs: tuple[Any, ...]) -> Any:
@@ -119,14 +137,13 @@ def _trace(function: Function, examples: tuple[Any, ...], args: tuple[Any, ...])
 
     closed, outputs = jax.make_jaxpr(fresh, return_shape=True)(arrays, examples)
     inputs = jax.tree.unflatten(jax.tree.structure(examples), closed.in_avals[len(arrays) :])
-    program = Program(closed.jaxpr, inputs, outputs, len(closed.consts))
+    # Constants become plain inputs, so that a cached program keeps no data alive.
+    old = closed.jaxpr
+    names = old.debug_info._replace(arg_names=None)
+    jaxpr = core.Jaxpr([], [*old.constvars, *old.invars], old.outvars, old.eqns, old.effects, names)
+    program = Program(jaxpr, inputs, outputs, len(closed.consts))
+    require_indices_in_range(program.equations())
     return Snapshot(program, [*closed.consts, *arrays])
-
-
-def _is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray):
-        return leaf.dtype.kind in "biufc"
-    return isinstance(leaf, jax.Array | numbers.Real)
 
 
 def snapshot_of(adapter: Function, f: Function, x: Any, args: tuple[Any, ...]) -> Snapshot:
@@ -141,18 +158,3 @@ def snapshot_of(adapter: Function, f: Function, x: Any, args: tuple[Any, ...]) -
 def _pure_snapshot(adapter: Function, f: Function, structure: Any, types: Any) -> Snapshot:
     x = structure.unflatten([jax.ShapeDtypeStruct(*leaf) for leaf in types])
     return snapshot(functools.partial(adapter, f), x)
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, jax.errors.TracerBoolConversionError):
-        cause = "a Python `if`, `while`, `max` or `min`"
-        remedy = "jnp.where(condition, a, b) or jnp.maximum(a, b)"
-    elif isinstance(error, jax.errors.TracerArrayConversionError):
-        cause, remedy = "`numpy`", "jax.numpy, as in jnp.sin(x) for np.sin(x),"
-    elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
-        cause, remedy = "a boolean mask as an index", "jnp.where(mask, x, 0)"
-    else:
-        cause, remedy = "`math`, float() or int()", "jax.numpy, as in jnp.exp(x) for math.exp(x),"
-    return (
-        f"The function uses {cause} on its input, which JAX cannot trace. Write {remedy} instead."
-    )

@@ -53,7 +53,10 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, object]], **keywords: Any) -> 
 def named_runs(runs: Any) -> dict[str, Run]:
     named = {"": runs} if isinstance(runs, Run) else dict(runs) if isinstance(runs, Mapping) else {}
     if not named or not all(isinstance(run, Run) for run in named.values()):
-        raise TypeError("Give a Run, a Comparison, or a dict that maps labels to runs.")
+        raise TypeError(
+            "Give a Run, a Comparison, or a dict that maps labels to runs. A model or a "
+            "diagnosis has its .run."
+        )
     return named
 
 

@@ -10,6 +10,7 @@ from gdjax.engines.run import Run
 from gdjax.engines.status import STATUSES
 from gdjax.inputs import Array, component_name, flatten, is_traced
 from gdjax.reports.layout import Heading, Report, Table, number, report_for, vector
+from gdjax.result import counted
 from gdjax.studies.compare import Comparison
 from gdjax.studies.diagnose import Diagnosis
 from gdjax.studies.fit import FitRun
@@ -30,7 +31,7 @@ def _outcome(run: Run) -> str:
     unit = "epoch" if isinstance(run, FitRun) else "step"
     if run.not_finite_at is not None:
         return f"diverged: not finite at {unit} {run.not_finite_at:,}"
-    return f"{run.status} after {int(run.steps):,} {unit}{'s' * (int(run.steps) != 1)}"
+    return f"{run.status} after {counted(int(run.steps), unit)}"
 
 
 @report_for(Run)
@@ -140,6 +141,8 @@ def sweep_report(grid: Sweep) -> Report:
         Heading(f"Sweep of {count:,} cells, {grid.steps:,} steps: {_tally(grid.status_codes)}"),
         Table(rows, [*grid.over, "status", "steps", "final value", ""]),
         f"{len(rows)} of the cells are shown." * (len(rows) < count),
+        "A positive step_size climbs. To descend, make it negative."
+        * bool(np.min(grid.over.get("step_size", 0)) > 0),
     ]
 
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import on_this_device, run_compiled
+from gdjax.engines.compiling import run_compiled
+from gdjax.engines.devices import with_this_threads_settings
 from gdjax.inputs import Array
 
 Data = tuple[Array, ...]
@@ -24,9 +25,9 @@ def batch_stacks(
         return stack
 
     with ThreadPoolExecutor(1) as helper:
-        upcoming = helper.submit(on_this_device(gather_next))
+        upcoming = helper.submit(with_this_threads_settings(gather_next))
         while True:
-            ready, upcoming = upcoming, helper.submit(on_this_device(gather_next))
+            ready, upcoming = upcoming, helper.submit(with_this_threads_settings(gather_next))
             yield ready.result()
 
 

@@ -1,6 +1,7 @@
 """`compare`: optimizers from several libraries, on one objective and the same gradients."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,9 +10,10 @@ import jax
 import numpy as np
 
 from gdjax.engines.compiling import run_compiled
+from gdjax.engines.curvature import hessian_product
 from gdjax.engines.history import path_capacity
+from gdjax.engines.measures import measure
 from gdjax.engines.objective import as_objective
-from gdjax.engines.recording import measure
 from gdjax.engines.run import Run
 from gdjax.engines.status import default_tolerance, precision
 from gdjax.inputs import (
@@ -114,18 +116,18 @@ def compare(
     >>> race.gap("lesson", "optax"), race["optax"].status
     (0.0, 'converged')
     """
-    x = jax.tree.map(lambda leaf: np.asarray(leaf, float), as_start(x0))
+    x = as_start(jax.tree.map(lambda leaf: np.array(leaf, float), as_start(x0)))
     steps, tol, rates = as_count(steps, "steps"), as_tolerance(tol), _as_rates(tune)
     path_capacity(0, steps, None)
     _require_methods(methods, tuned=rates is not None)
-    objective = as_objective(f, x, args=args)
+    # Copied, so that `parting` still sees today's data after the user has changed theirs.
+    objective = jax.tree.map(jax.numpy.array, as_objective(f, x, args=args))
+    hessian = functools.cache(lambda: hessian_product(f, x, args))
     if tol is None:
         tol = float(
-            default_tolerance(
-                np.asarray(run_compiled(measure, objective, x))[1], precision(as_start(x))
-            )
+            default_tolerance(np.asarray(run_compiled(measure, objective, x))[1], precision(x))
         )
-    course, entries, failures = Course(objective, x, steps, np.nan_to_num(tol)), {}, {}
+    course, entries, failures = Course(objective, x, steps, np.nan_to_num(tol), hessian), {}, {}
     for name, method in methods.items():
         try:
             entries[name] = race(method, course, rates)

@@ -10,12 +10,13 @@ import numpy as np
 from gdjax.engines.check import check_gradient
 from gdjax.engines.curvature import hessian_product
 from gdjax.engines.objective import Objective, as_objective
+from gdjax.engines.ranking import Cells
 from gdjax.engines.recording import descend, record
 from gdjax.engines.run import Run
-from gdjax.engines.status import CONVERGED, DIVERGED
+from gdjax.engines.status import DIVERGED
 from gdjax.engines.tracing import Snapshot
 from gdjax.inputs import Array, Function, Point, flatten
-from gdjax.result import Result
+from gdjax.result import Result, counted
 from gdjax.studies.symptoms import Symptoms
 from gdjax.studies.tuning import STEP_DIAL, Dial, factor_dial
 
@@ -123,6 +124,7 @@ def warm_up(patient: Patient, symptoms: Symptoms) -> None:
 
 class _Trial(NamedTuple):
     amount: float
+    value: float
     converged: bool
     outcome: str
 
@@ -185,9 +187,21 @@ class _Examination:
                 f"f = {seen.values[-1]:.4g} against {seen.values[0]:.4g} at the start."
             )
             return self._advise("step_too_large", text)
+        if not seen.norms.any() and not (curvature and curvature.kind == "minimum"):
+            return self._say(
+                "unknown",
+                "The gradient is 0 at the start, so the run never moved, and the surface is flat "
+                "there. If f rounds, compares or clips its input, it has no slope to follow.",
+            )
+        trial = self._best_trial(below=self.patient.amount) if seen.rests_on_a_plateau else None
+        slack = 1e-9 * (seen.values[0] - seen.values[-1]) + 10 * seen.norms[-1] * seen.travelled
+        if trial is not None and trial.value < seen.values[-1] - slack:
+            text = f"The run jumped past the minimum onto a plateau at f = {seen.values[-1]:.4g}."
+            return self._advise("step_too_large", f"{text} There is no slope to lead it back.")
         text = (
             f"The run converged: the gradient norm fell from {seen.norms[0]:.3g} to "
-            f"{seen.norms[-1]:.3g} in {run.steps:,} steps, and f is {seen.values[-1]:.6g}. "
+            f"{seen.norms[-1]:.3g} in {counted(run.steps, 'step')}, and f is "
+            f"{seen.values[-1]:.6g}. "
         )
         if curvature is not None and curvature.kind == "minimum":
             return self._say("converged", text + "The surface curves up in every direction here.")
@@ -206,7 +220,9 @@ class _Examination:
 
     def _ran_out_of_steps(self) -> Diagnosis:
         run, seen = self.run, self.symptoms
-        state = f"After {run.steps:,} steps the gradient norm is still {seen.norms[-1]:.3g}"
+        state = (
+            f"After {counted(run.steps, 'step')} the gradient norm is still {seen.norms[-1]:.3g}"
+        )
         if seen.at_precision_floor:
             return self._say(
                 "precision_floor",
@@ -261,23 +277,37 @@ class _Examination:
         return np.array([float(f"{amount:.2g}") for amount in amounts])
 
     @cached_property
-    def trial(self) -> _Trial | None:
-        """The best of a spread of other rates, if it beats the run."""
-        patient, seen = self.patient, self.symptoms
-        amounts = self._amounts_to_try()
-        cells = patient.dial.try_out(
-            patient.objective, seen.start, amounts, patient.steps, patient.tol
+    def _tried(self) -> tuple[Array, Cells]:
+        patient, amounts = self.patient, self._amounts_to_try()
+        start = self.symptoms.start
+        return amounts, patient.dial.try_out(
+            patient.objective, start, amounts, patient.steps, patient.tol
         )
-        # Landing on a plateau above the start is no cure.
-        cells.status_codes[~(cells.values <= seen.values[0])] = DIVERGED
-        cells.steps_to_converge[cells.status_codes == DIVERGED] = np.inf
-        best = cells.ranking()[0]
-        if cells.status_codes[best] == CONVERGED:
-            steps = int(cells.steps_to_converge[best])
-            return _Trial(amounts[best], True, f"converges in {steps:,} step{'s' * (steps != 1)}")
-        if cells.status_codes[best] == DIVERGED or cells.values[best] >= seen.values[-1]:
+
+    def _best_trial(self, below: float = np.inf) -> _Trial | None:
+        """The best of a spread of other rates, if it beats the run."""
+        (amounts, cells), seen = self._tried, self.symptoms
+        allowed = (amounts < below) & (cells.status_codes != DIVERGED)
+        allowed &= cells.values <= seen.values[0]
+        if not allowed.any():
             return None
-        return _Trial(amounts[best], False, f"reaches f = {cells.values[best]:.4g}")
+        best = next(i for i in cells.ranking() if allowed[i])
+        if (steps := cells.arrivals()[best]) < np.inf:
+            return _Trial(
+                amounts[best],
+                cells.values[best],
+                True,
+                f"converges in {counted(int(steps), 'step')}",
+            )
+        if cells.values[best] >= seen.values[-1]:
+            return None
+        return _Trial(
+            amounts[best], cells.values[best], False, f"reaches f = {cells.values[best]:.4g}"
+        )
+
+    @cached_property
+    def trial(self) -> _Trial | None:
+        return self._best_trial()
 
     @property
     def _rescued(self) -> bool:
@@ -288,6 +318,9 @@ class _Examination:
 
     def _advise(self, cause: str, text: str) -> Diagnosis:
         trial, patient = self.trial, self.patient
+        if cause == "step_too_large":  # a longer step that does better is luck
+            trial = self._best_trial(below=patient.amount)
+            text += " Too much momentum has the same effect." * (patient.dial is not STEP_DIAL)
         if trial is None:
             return self._say(cause, text)
         factor = float(trial.amount / patient.amount) if patient.amount else None

@@ -9,12 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdjax.engines.compiling import on_device, run_compiled
+from gdjax.engines.compiling import run_compiled
 from gdjax.engines.descent import State, scan, step
+from gdjax.engines.devices import on_device
 from gdjax.engines.history import History
+from gdjax.engines.measures import NO_TOLERANCE, measure, must_stop
 from gdjax.engines.objective import Objective, as_objective, batch_objective
 from gdjax.engines.pacing import Progress
-from gdjax.engines.recording import NO_TOLERANCE, measure, must_stop, record, start_memory
+from gdjax.engines.recording import record, start_memory
 from gdjax.engines.rules import Rule, as_rule
 from gdjax.engines.run import Run
 from gdjax.inputs import (

@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,13 @@ import numpy as np
 from gdjax.engines.compiling import run_compiled
 from gdjax.engines.descent import State, scan, step
 from gdjax.engines.objective import Objective
+from gdjax.engines.ranking import Cells
 from gdjax.engines.recording import record, start_memory
 from gdjax.engines.rules import OptaxStep, Rule, as_rule
 from gdjax.engines.run import Run, make_run
 from gdjax.engines.status import CONVERGED
-from gdjax.inputs import Array, Point
+from gdjax.engines.tracing import Snapshot
+from gdjax.inputs import Array, Point, flatten
 from gdjax.studies.frameworks.track import ForeignMethod, Track
 from gdjax.studies.tuning import STEP_DIAL, factor_dial, rate_dial
 
@@ -27,6 +30,7 @@ class Course(NamedTuple):
     x: Point
     steps: int
     tol: float
+    hessian: Callable[[], Snapshot]  # traced only if a method asks
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,11 +81,11 @@ def _as_rule(method: Any, course: Course) -> Rule:
 
 
 def _race_compiled(method: Any, course: Course) -> Entry:
-    objective, x, steps, tol = course
+    objective, x, steps, tol, _ = course
     started = time.perf_counter()
     rule = _as_rule(method, course)
     searches = searches_lines(rule)
-    record(objective, rule, x, steps, tol=1e300)  # compiles, and stops at once
+    record(objective, rule, x, steps, tol=1e38)  # compiles, and stops at once
     ready = time.perf_counter()
     run = record(objective, rule, x, steps, tol if searches else None)
     seconds = np.linspace(0, time.perf_counter() - ready, run.steps + 1)
@@ -124,13 +128,13 @@ def _line_search_evaluations(
 
 
 def _tuned(method: Any, course: Course, rates: Array) -> tuple[Any, str]:
-    objective, x, steps, tol = course
+    objective, x, steps, tol, _ = course
     if isinstance(method, ForeignMethod):
         variants = [method.with_learning_rate(float(rate)) for rate in rates]
         runs = [_race_foreign(variant, course).run for variant in variants if variant]
         if not runs:
             return method, ""
-        best = min(range(len(runs)), key=lambda i: _standing(runs[i]))
+        best = _endings(runs).ranking()[0]
         return variants[best], f"Tuned to lr={rates[best]:.3g}."
     if isinstance(method, numbers.Real):
         dial = STEP_DIAL
@@ -148,7 +152,8 @@ def _tuned(method: Any, course: Course, rates: Array) -> tuple[Any, str]:
     ), f"Tuned to {f'{best:.3g} times its rate' if dial.setting == 'factor' else setting}."
 
 
-def _standing(run: Run) -> tuple[float, int, float]:
-    """The order of `Cells.ranking`, for one run."""
-    arrival = np.inf if run.steps_to_converge is None else run.steps_to_converge
-    return arrival, run.status_code, np.nan_to_num(run.values[-1], nan=np.inf)
+def _endings(runs: list[Run]) -> Cells:
+    arrivals = [np.inf if run.steps_to_converge is None else run.steps_to_converge for run in runs]
+    rows = [(flatten(r.x), r.values[-1], r.gradient_norms[-1], r.status_code) for r in runs]
+    points, values, norms, codes = map(np.array, zip(*rows, strict=True))
+    return Cells(points, values, norms, codes, np.array(arrivals))

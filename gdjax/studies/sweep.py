@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdjax.engines.cells import Cells, run_cells
+from gdjax.engines.cells import run_cells
 from gdjax.engines.objective import Objective, as_objective
+from gdjax.engines.ranking import Cells
 from gdjax.engines.rules import FixedStep, Rule, as_rule, optax_rule
-from gdjax.engines.status import CONVERGED, DIVERGED, status_name
+from gdjax.engines.status import DIVERGED, status_name
 from gdjax.inputs import (
     Array,
     Function,
@@ -51,7 +52,7 @@ class Sweep(Result):
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The setting that converges soonest and stays; failing that, the one that ends lowest.
+        """The setting that reaches the bottom soonest and stays, or else the one that ends lowest.
 
         None if every cell diverged.
         """
@@ -124,7 +125,7 @@ def sweep_rule(
     cells = run(None, stop_at_tol=True)
     ranking = cells.ranking()
     best = ranking[0]
-    if tol is not None and cells.status_codes[best] == CONVERGED:
+    if tol is not None and cells.arrivals()[best] < np.inf:
         best = _first_that_stays(cells, ranking, lambda numbers: run(numbers, stop_at_tol=False))
     index = tuple(map(int, np.unravel_index(best, shape)))
     over = axes | ({"x0": unflatten(axes["x0"], x)} if "x0" in axes else {})
@@ -136,6 +137,7 @@ def sweep_rule(
 def _first_that_stays(cells: Cells, ranking: Array, run_on: Callable[[Array], Cells]) -> int:
     """`tol` stops a cell that only swings through the minimum, so the leaders are run on."""
     best, settled, start = ranking[0], np.inf, 0
+    ranking = ranking[cells.arrivals()[ranking] < np.inf]
     while start < len(ranking) and cells.steps_to_converge[ranking[start]] < settled:
         leaders = ranking[start : 8 * start + 32]
         again = run_on(leaders).steps_to_converge
@@ -157,7 +159,7 @@ def _as_axes(over: Mapping[str, Any], x: Point) -> dict[str, Array]:
         if name == "x0":
             axes[name] = _as_starts(values, x, label)
             continue
-        axes[name] = np.asarray(as_floats(values, label), float)
+        axes[name] = np.array(as_floats(values, label), float)
         if axes[name].ndim != 1 or not np.isfinite(axes[name]).all():
             raise ValueError(f"{label} must be a flat list of finite numbers.")
     return axes
@@ -168,7 +170,7 @@ def _as_starts(values: Any, x: Point, label: str) -> Array:
         starts = flatten(as_floats(values, label), 1)
     else:
         starts = np.stack([flatten(shaped_like(x, v, f"A start in {label}", "x0")) for v in values])
-    return as_start(starts, label)
+    return np.array(as_start(starts, label))
 
 
 def _as_varied_rule(
@@ -203,8 +205,12 @@ def _require_parameters(factory: Function, names: list[str]) -> None:
         taken = ", ".join(signature.parameters)
         raise ValueError(f"The optimizer does not take {unknown!r}. It takes {taken}.") from None
     for name, parameter in signature.parameters.items():
-        if name in names and isinstance(parameter.default, bool):
-            raise ValueError(f"{name} is a switch, not a number. Sweep once for each setting.")
+        if name in names and (
+            isinstance(parameter.default, bool) or parameter.annotation in (int, "int")
+        ):
+            raise ValueError(
+                f"{name} is a switch or a size, so it cannot vary. Sweep once for each setting."
+            )
         named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if named and parameter.default is parameter.empty and name not in bound.arguments:
             raise ValueError(f"The optimizer needs {name}. Add it to over, even with one value.")

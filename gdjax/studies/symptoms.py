@@ -53,6 +53,18 @@ class Symptoms:
         return float(-curvature.eigenvalues[0])
 
     @property
+    def travelled(self) -> float:
+        return float(length(self.path[-1] - self.path[0]))
+
+    @property
+    def rests_on_a_plateau(self) -> bool:
+        """The end is far flatter than the fall in slope along the way would suggest."""
+        curvature = self.end_curvature
+        if curvature is None:
+            return False
+        return bool(curvature.eigenvalues[0] * self.travelled < 1e-3 * self.norms[0])
+
+    @property
     def left_the_domain(self) -> bool:
         """It became NaN or infinite at a point of ordinary size, as log(x) does past 0."""
         if self.run.not_finite_at is None:

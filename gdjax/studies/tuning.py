@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdjax.engines.cells import Cells, run_cells
+from gdjax.engines.cells import run_cells
 from gdjax.engines.objective import Objective
+from gdjax.engines.ranking import Cells
 from gdjax.engines.rules import FixedStep, Rule, optax_rule
 from gdjax.inputs import Array, Function, Point
 

@@ -13,6 +13,7 @@ _NO_GRADIENT = ("Nelder-Mead", "Powell")
 _GRADIENT = ("BFGS", "L-BFGS-B", "CG", "TNC", "SLSQP")
 _HESSIAN_PRODUCT = ("Newton-CG", "trust-ncg", "trust-krylov")
 _HESSIAN = ("trust-exact", "dogleg")
+_LIMITS = {"TNC": ["maxfun"], "L-BFGS-B": ["maxiter", "maxfun"]}
 METHODS = (*_GRADIENT, *_HESSIAN_PRODUCT, *_HESSIAN, *_NO_GRADIENT)
 
 
@@ -41,7 +42,7 @@ class ScipyMethod(ForeignMethod):
         if self.name in _HESSIAN:
             given["hess"] = hessian
         # SciPy's own limits are put out of reach, so that every method runs to the same line.
-        options = {"maxfun" if self.name == "TNC" else "maxiter": 10**9} | self.options
+        options = dict.fromkeys(_LIMITS.get(self.name, ["maxiter"]), 10**9) | self.options
         try:
             after_step(track.start)
             with np.errstate(all="ignore"):

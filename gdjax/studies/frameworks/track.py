@@ -4,17 +4,18 @@ import abc
 import time
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import kernel, on_device, run_compiled
+from gdjax.engines.compiling import kernel, run_compiled
+from gdjax.engines.curvature import flat_product
+from gdjax.engines.devices import on_device
 from gdjax.engines.history import History
+from gdjax.engines.measures import NO_TOLERANCE, gradient_norm, must_stop
 from gdjax.engines.objective import Objective
 from gdjax.engines.pacing import Progress
-from gdjax.engines.recording import NO_TOLERANCE, gradient_norm, must_stop
 from gdjax.engines.run import Run
-from gdjax.inputs import Array, Point, flatten, unflatten
+from gdjax.inputs import Array, Function, Point, flatten, unflatten
 
 
 def _packed(objective: Objective, flat: Array) -> Array:
@@ -25,11 +26,13 @@ def _packed(objective: Objective, flat: Array) -> Array:
 class Track:
     """Serves and counts evaluations at flat points, and records one point for each step."""
 
-    def __init__(self, objective: Objective, x: Point, steps: int, tol: float) -> None:
+    def __init__(
+        self, objective: Objective, x: Point, steps: int, tol: float, hessian: Function
+    ) -> None:
         self.like, self.start, self.steps, self.tol = x, flatten(x).copy(), steps, tol
-        self._objective = on_device(objective)
+        self._objective, self._hessian = on_device(objective), hessian
         self._kernel = kernel(_packed, self._objective, self.start)
-        self._history = History(x, steps, None, np.float64)
+        self._history = History(x, steps, None, self.start.dtype)
         self._known = self.start.copy(), np.asarray(self._kernel(self._objective, self.start))
         self._point, self._asked, self._began = self.start, [0, 0], time.perf_counter()
         self.progress = Progress(steps + 1, "step")
@@ -52,7 +55,8 @@ class Track:
     def hessian_times(self, flat: Array, vector: Array) -> Array:
         """Counted as one gradient, which is about what it costs."""
         self._asked[1] += 1
-        return np.array(run_compiled(_hessian_times, self._objective, flat, vector.astype(float)))
+        x = unflatten(flat, self.like)
+        return np.array(run_compiled(flat_product, self._hessian(), x, vector.astype(float)))
 
     def arrive(self, flat: Array, stop_at_tol: bool) -> bool:
         """Records a step's end point, at no charge, and says whether the run goes on."""
@@ -68,10 +72,6 @@ class Track:
         # Whatever the method spent after its last step, it still spent.
         self.costs[-1] = (self._asked[0], self._asked[1], time.perf_counter() - self._began)
         return self._history.finish(self._point, self.tol)
-
-
-def _hessian_times(objective: Objective, flat: Array, vector: Array) -> Array:
-    return jax.jvp(lambda flat: _packed(objective, flat)[2:], (flat,), (vector,))[1]
 
 
 class ForeignMethod(abc.ABC):

@@ -12,7 +12,7 @@ from gdjax.studies.fit import FitRun, fit
 from gdjax.studies.models.design import Design, sigmoid
 from gdjax.studies.models.settling import settle, stable_method
 from gdjax.studies.models.verdict import redundancies, verdict
-from gdjax.tables import as_features, as_labels, as_target, require_same_rows
+from gdjax.tables import as_features, as_labels, as_target, require_same_order, require_same_rows
 
 MOST_EPOCHS = 1_000_000
 
@@ -34,6 +34,8 @@ class Model(Result):
         return dict(zip(self.names, self.coefficients.tolist(), strict=True))
 
     def _scores(self, X: Any) -> Array:
+        if hasattr(X, "to_frame") and len(self.names) > 1:
+            X = X.to_frame().T  # one row, whose labels are the column names
         if hasattr(X, "columns") and set(self.names) <= set(map(str, X.columns)):
             X = X.rename(columns=str)[list(dict.fromkeys(self.names))]
         elif hasattr(X, "columns") and self.names[0] not in ("x", "x0"):
@@ -69,11 +71,13 @@ def fit_linear(X: Any, y: Any, **options: Any) -> Model:
     >>> model.coefficients.round(9).tolist(), round(model.intercept, 9)
     ([20.0], 5.0)
     """
+    require_same_order(X, y)
     return _fit_model(X, as_target(y), None, **options)
 
 
 def fit_logistic(X: Any, y: Any, **options: Any) -> Model:
     """Minimises the mean log loss for two classes. The options are those of `fit_linear`."""
+    require_same_order(X, y)
     return _fit_model(X, *as_labels(y), **options)
 
 

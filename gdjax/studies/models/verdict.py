@@ -22,7 +22,7 @@ _ADVICE = {
     "step_too_small": "The steps are too short: these batches allow learning rates up to about "
     "{limit:.2g}.",
     "ill_conditioned": "The condition number is {condition:.3g}, too high for so few updates. "
-    "Standardise the columns, or add epochs.",
+    "{remedy}",
     "batch_noise": "Each batch pulls its own way. Add epochs, or enlarge the batches.",
     "unknown": "Add epochs.",
 }
@@ -40,10 +40,12 @@ def verdict(
             settled = dataclasses.replace(run, status_code=CONVERGED, tolerance=tolerance)
             return settled, "converged", []
         run = dataclasses.replace(run, status_code=UNFINISHED)
-        share = "more than their own size" if error > 1 else f"about {100 * error:.2g}%"
-        notes = [f"The coefficients have not settled: they are off by {share}."]
+        notes = [f"The coefficients have not settled: {_worst_error(design, run.x)}."]
     start, data = np.zeros_like(run.x), (design.X, design.y)
-    facts = {
+    facts: dict[str, Any] = {
+        "remedy": "Add epochs or l2, and centre a column before taking its powers."
+        if design.standardized
+        else "Standardise the columns.",
         "limit": 2 / design.batch_curvature(run.batch_size),
         "condition": design.eigenvalues[-1] / design.outlook(start)[1],
     }
@@ -68,6 +70,16 @@ def verdict(
         whole = diagnose(design.loss, start, args=data, steps=3, **own_method)
         cause = whole.cause if whole.cause == "wrong_direction" else cause
     return run, cause, [_ADVICE[cause].format(**facts), *notes]
+
+
+def _worst_error(design: Design, w: Array) -> str:
+    """In the units that the user reads, where a small error can loom large."""
+    ours, settled = (np.hstack(design.in_original_units(v)) for v in (w, w - design.outlook(w)[0]))
+    with np.errstate(all="ignore"):
+        worst = np.nan_to_num(abs(ours / settled - 1)).max()
+    return "one is off by " + (
+        "more than its size" if worst > 0.99 else f"about {100 * worst:.2g}%"
+    )
 
 
 def redundancies(design: Design, names: list[str]) -> list[str]:

@@ -1,0 +1,33 @@
+"""Where arrays live and work runs."""
+
+from typing import Any, TypeVar, cast
+
+import jax
+
+from gdjax.inputs import CONFIG, Function
+
+_Tree = TypeVar("_Tree")
+
+
+def on_device(tree: _Tree) -> _Tree:
+    """Moves large host arrays once, so that repeated calls do not copy them again."""
+    if all(getattr(leaf, "size", 1) < 1024 for leaf in jax.tree.leaves(tree)):
+        return tree
+    return cast(_Tree, jax.device_put(tree))
+
+
+def usable_devices() -> list[Any]:
+    """The one device that the user has chosen, or else all of the default kind."""
+    chosen = CONFIG.jax_default_device
+    return jax.devices(chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+
+
+def with_this_threads_settings(work: Function) -> Function:
+    """`jax.default_device` and `jax.enable_x64` hold for one thread. This carries them over."""
+    device, x64 = CONFIG.jax_default_device, CONFIG.jax_enable_x64
+
+    def there(*inputs: Any) -> Any:
+        with jax.default_device(device), jax.enable_x64(x64):
+            return work(*inputs)
+
+    return there
