@@ -24,7 +24,7 @@ from gdjax.lesson import (
     sum_of_squares_gradient,
 )
 from gdjax.studies.compare import Comparison, compare
-from gdjax.studies.diagnose import Diagnosis, diagnose
+from gdjax.studies.diagnosis.diagnose import Diagnosis, diagnose
 from gdjax.studies.fit import FitRun, fit
 from gdjax.studies.frameworks.scipy_adapter import scipy_method
 from gdjax.studies.frameworks.torch_adapter import torch_optimizer

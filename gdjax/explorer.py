@@ -10,8 +10,9 @@ from gdjax.engines.objective import as_objective
 from gdjax.engines.recording import record
 from gdjax.inputs import Function, Point, as_start, flatten, unflatten
 from gdjax.plot.live import LiveFigure
-from gdjax.studies.diagnose import Diagnosis, Patient, explain, hessian_if_any, warm_up
-from gdjax.studies.symptoms import Symptoms
+from gdjax.studies.diagnosis.diagnose import Diagnosis, explain, hessian_if_any
+from gdjax.studies.diagnosis.symptoms import Symptoms
+from gdjax.studies.diagnosis.trials import Patient, warm_up
 from gdjax.studies.tuning import STEP_DIAL, Dial, rate_dial
 
 MOST_STEPS = 2000

@@ -12,7 +12,7 @@ import gdjax
 from gdjax.cli.subjects import Subject, read_subject
 from gdjax.formula import parse_numbers
 from gdjax.inputs import Array, Function, as_count, match_name, require_room
-from gdjax.studies.diagnose import diagnose_run
+from gdjax.studies.diagnosis.diagnose import diagnose_run
 from gdjax.studies.frameworks.torch_adapter import has_torch
 from gdjax.studies.tuning import rate_dial
 

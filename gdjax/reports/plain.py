@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdjax.studies.diagnose import Diagnosis
+from gdjax.studies.diagnosis.diagnose import Diagnosis
 
 _PROPERTIES = (
     "status", "not_finite_at", "steps_to_converge", "ok", "best", "kind", "condition_number",

@@ -12,7 +12,7 @@ from gdjax.inputs import Array, component_name, flatten, is_traced
 from gdjax.reports.layout import Heading, Report, Table, number, report_for, vector
 from gdjax.result import counted
 from gdjax.studies.compare import Comparison
-from gdjax.studies.diagnose import Diagnosis
+from gdjax.studies.diagnosis.diagnose import Diagnosis
 from gdjax.studies.fit import FitRun
 from gdjax.studies.models.regression import Model
 from gdjax.studies.parting import Parting

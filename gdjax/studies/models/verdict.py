@@ -7,7 +7,7 @@ import numpy as np
 
 from gdjax.engines.status import CONVERGED, DIVERGED, UNFINISHED
 from gdjax.inputs import Array
-from gdjax.studies.diagnose import diagnose, diagnose_run
+from gdjax.studies.diagnosis.diagnose import diagnose, diagnose_run
 from gdjax.studies.fit import FitRun
 from gdjax.studies.models.design import Design
 from gdjax.studies.models.settling import relative_error

@@ -3,27 +3,23 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gdjax.engines.check import check_gradient
 from gdjax.engines.curvature import hessian_product
 from gdjax.engines.objective import Objective, as_objective
-from gdjax.engines.ranking import Cells
 from gdjax.engines.recording import descend, record
 from gdjax.engines.run import Run
-from gdjax.engines.status import DIVERGED
 from gdjax.engines.tracing import Snapshot
-from gdjax.inputs import Array, Function, Point, flatten
+from gdjax.inputs import Function, Point, flatten
 from gdjax.result import Result, counted
-from gdjax.studies.symptoms import Symptoms
+from gdjax.studies.diagnosis.symptoms import Symptoms
+from gdjax.studies.diagnosis.trials import Patient, Trial, Trials
 from gdjax.studies.tuning import STEP_DIAL, Dial, factor_dial
 
 _ILL_CONDITIONED = 50  # from here, the best fixed step needs hundreds of steps
-_TRIALS, _CHEAP_UP_TO = 64, 20_000
-_RATES_AROUND_CURVATURE = 1.9 * 2.0 ** np.arange(-12, 4, 0.5)
-_RATES_AROUND_GIVEN = 10.0 ** np.linspace(-8, 7.5, 32)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -33,20 +29,6 @@ class Diagnosis(Result):
     run: Run
     suggested_learning_rate: float | None = None  # positive, and always tried first
     suggested_factor: float | None = None  # to multiply the present rate by
-
-
-class Patient(NamedTuple):
-    """How a run was made, in a form that can be run again at other rates."""
-
-    objective: Objective
-    dial: Dial
-    amount: float  # where the dial stood; negative if the run went uphill
-    steps: int
-    tol: float | None
-
-    @property
-    def is_costly(self) -> bool:
-        return self.objective.value.program.largest_array > _CHEAP_UP_TO
 
 
 def diagnose(f: Function, x0: Point, **descend_arguments: Any) -> Diagnosis:
@@ -114,24 +96,10 @@ def explain(patient: Patient, symptoms: Symptoms) -> Diagnosis:
         return _Examination(patient, symptoms).conclude()
 
 
-def warm_up(patient: Patient, symptoms: Symptoms) -> None:
-    """Compiles what `explain` can need for this patient, whichever way a run goes."""
-    symptoms.evaluate(symptoms.path[0])
-    patient.dial.try_out(
-        patient.objective, symptoms.start, np.zeros(8 if patient.is_costly else _TRIALS), 1, None
-    )
-
-
-class _Trial(NamedTuple):
-    amount: float
-    value: float
-    converged: bool
-    outcome: str
-
-
 class _Examination:
     def __init__(self, patient: Patient, symptoms: Symptoms) -> None:
         self.patient, self.symptoms, self.run = patient, symptoms, symptoms.run
+        self._trials = Trials(patient, symptoms)
 
     def conclude(self) -> Diagnosis:
         run, seen = self.run, self.symptoms
@@ -193,7 +161,7 @@ class _Examination:
                 "The gradient is 0 at the start, so the run never moved, and the surface is flat "
                 "there. If f rounds, compares or clips its input, it has no slope to follow.",
             )
-        trial = self._best_trial(below=self.patient.amount) if seen.rests_on_a_plateau else None
+        trial = self._trials.best(below=self.patient.amount) if seen.rests_on_a_plateau else None
         slack = 1e-9 * (seen.values[0] - seen.values[-1]) + 10 * seen.norms[-1] * seen.travelled
         if trial is not None and trial.value < seen.values[-1] - slack:
             text = f"The run jumped past the minimum onto a plateau at f = {seen.values[-1]:.4g}."
@@ -263,51 +231,9 @@ class _Examination:
             return ""
         return f" The curvature allows learning rates below {limit:.4g}."
 
-    def _amounts_to_try(self) -> Array:
-        patient, seen = self.patient, self.symptoms
-        around_given, around_curvature = (abs(patient.amount) or 1.0) * _RATES_AROUND_GIVEN, []
-        if patient.dial is STEP_DIAL:
-            calm = self.run.status != "diverged" and seen.falls
-            curvature = seen.end_curvature if calm else seen.start_curvature
-            if curvature is not None and (steepest := abs(curvature.eigenvalues).max()) > 0:
-                around_curvature = list(_RATES_AROUND_CURVATURE / steepest)
-        amounts: Array = np.resize([*around_given, *around_curvature], _TRIALS)
-        if patient.is_costly:  # each trial is a whole run
-            amounts = around_curvature[11:25:2] or around_given[8:25:2]
-        return np.array([float(f"{amount:.2g}") for amount in amounts])
-
     @cached_property
-    def _tried(self) -> tuple[Array, Cells]:
-        patient, amounts = self.patient, self._amounts_to_try()
-        start = self.symptoms.start
-        return amounts, patient.dial.try_out(
-            patient.objective, start, amounts, patient.steps, patient.tol
-        )
-
-    def _best_trial(self, below: float = np.inf) -> _Trial | None:
-        """The best of a spread of other rates, if it beats the run."""
-        (amounts, cells), seen = self._tried, self.symptoms
-        allowed = (amounts < below) & (cells.status_codes != DIVERGED)
-        allowed &= cells.values <= seen.values[0]
-        if not allowed.any():
-            return None
-        best = next(i for i in cells.ranking() if allowed[i])
-        if (steps := cells.arrivals()[best]) < np.inf:
-            return _Trial(
-                amounts[best],
-                cells.values[best],
-                True,
-                f"converges in {counted(int(steps), 'step')}",
-            )
-        if cells.values[best] >= seen.values[-1]:
-            return None
-        return _Trial(
-            amounts[best], cells.values[best], False, f"reaches f = {cells.values[best]:.4g}"
-        )
-
-    @cached_property
-    def trial(self) -> _Trial | None:
-        return self._best_trial()
+    def trial(self) -> Trial | None:
+        return self._trials.best()
 
     @property
     def _rescued(self) -> bool:
@@ -319,7 +245,7 @@ class _Examination:
     def _advise(self, cause: str, text: str) -> Diagnosis:
         trial, patient = self.trial, self.patient
         if cause == "step_too_large":  # a longer step that does better is luck
-            trial = self._best_trial(below=patient.amount)
+            trial = self._trials.best(below=patient.amount)
             text += " Too much momentum has the same effect." * (patient.dial is not STEP_DIAL)
         if trial is None:
             return self._say(cause, text)

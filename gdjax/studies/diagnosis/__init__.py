@@ -1,0 +1,1 @@
+"""Why a run went as it did: its symptoms, trials at other rates, and the conclusion."""
