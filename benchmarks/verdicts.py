@@ -34,7 +34,7 @@ def by_relative_error(f, gradient, x):
 
 
 def by_check_grads(f, gradient, x):
-    claimed = jax.custom_vjp(f)
+    claimed = jax.custom_vjp(lambda x: f(x))
     claimed.defvjp(lambda x: (f(x), x), lambda x, g: (g * gradient(x),))
     try:
         jax.test_util.check_grads(claimed, (x,), order=1, modes=["rev"])
