@@ -192,7 +192,7 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     gd.descend(bowl, START, step_size=-0.01, steps=5000)
-    assert "/5000" in capsys.readouterr().err
+    assert "/5.00k" in capsys.readouterr().err
 
 
 @pytest.mark.linux

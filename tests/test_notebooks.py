@@ -138,4 +138,10 @@ if __name__ == "__main__":
     import nbformat
 
     for path in NOTEBOOKS:
-        nbformat.write(execute(path, tempfile.gettempdir()), path)
+        notebook = execute(path, tempfile.gettempdir())
+        for cell in notebook.cells:
+            if "outputs" in cell:  # a progress bar closes itself only in a live notebook
+                cell.outputs = [
+                    o for o in cell.outputs if "%|" not in o.get("data", {}).get("text/plain", "")
+                ]
+        nbformat.write(notebook, path)

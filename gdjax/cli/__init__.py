@@ -4,7 +4,9 @@ import contextlib
 import json
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from pathlib import Path
+from typing import cast
 
 import jax
 
@@ -16,6 +18,7 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # not every console has ∇
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         if options.plot:

@@ -40,6 +40,7 @@ class Progress:
                     total=self._total,
                     initial=self._done,
                     unit=self._unit,
+                    unit_scale=True,
                     leave=False,
                     disable=None,
                 )

@@ -22,7 +22,7 @@ class Race(FuncAnimation):
 
 def _offline(player: str) -> str:
     """matplotlib's player fetches a font for its buttons. Their titles serve without it."""
-    player = re.sub(r"<link[^>]*>", "", player)
+    player = re.sub(r"<link[^>]*>", "", player).replace("width: 36px;", "")
     return re.sub(r'(<button title="([^"]*)"[^>]*>)\s*<i[^>]*>\s*</i>', r"\1\2", player)
 
 
