@@ -18,7 +18,7 @@ HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gdjax.__file__).parent
 
 
-@pytest.mark.parametrize("room", HEIGHT)
+@pytest.mark.parametrize("room", sorted(HEIGHT))
 def test_imports(room):
     files = [*ROOT.glob(f"{room}.py"), *ROOT.glob(f"{room}/**/*.py")]
     assert files
