@@ -18,9 +18,10 @@ bowl = gd.sum_of_squares
 def no_global_change():
     before = dict(matplotlib.rcParams)
     yield
-    for number in plt.get_fignums():
-        plt.figure(number).canvas.draw()  # a figure that cannot be drawn fails its test
+    figures = [plt.figure(number) for number in plt.get_fignums()]
     plt.close("all")
+    for figure in figures:
+        figure.savefig(io.BytesIO(), format="raw")  # a figure that cannot be drawn fails its test
     assert dict(matplotlib.rcParams) == before
 
 

@@ -18,7 +18,8 @@ from gdjax.problems import Problem
 from gdjax.studies.compare import Comparison
 
 _SHADES = LinearSegmentedColormap.from_list("gdjax", ["#ffffff", "#a9b4bf"])
-_RESOLUTION = 160
+# Whole facets only: matplotlib pads uneven ones with uninitialised numbers, which can overflow.
+_RESOLUTION, _FACET = 161, 5
 
 
 class Scene:
@@ -184,7 +185,12 @@ def surface(
         raise TypeError('A surface needs 3-D axes: plt.subplots(subplot_kw={"projection": "3d"}).')
     ax.computed_zorder = False  # paths are drawn over the surface, never hidden in it
     ax.plot_surface(
-        *scene.grid(), cmap=_SHADES, edgecolor="#7a8691", linewidth=0.3, rcount=32, ccount=32
+        *scene.grid(),
+        cmap=_SHADES,
+        edgecolor="#7a8691",
+        linewidth=0.3,
+        rstride=_FACET,
+        cstride=_FACET,
     )
     traces = []
     for points in map(thinned, scene.paths):
