@@ -28,12 +28,12 @@ def under_transformation() -> bool:
 class Program:
     """A traced function, equal to any other that computes the same."""
 
-    def __init__(self, jaxpr: core.Jaxpr, inputs: Any, outputs: Any, constant_count: int) -> None:
+    def __init__(self, jaxpr: core.Jaxpr, inputs: Any, outputs: Any) -> None:
         fingerprint = Fingerprint(jaxpr)
-        self.jaxpr, self.constant_count = jaxpr, constant_count
+        self.jaxpr = jaxpr
         self.inputs, self.outputs = inputs, outputs  # pytrees of shapes and dtypes
         self.hides_code, self._is_intact = fingerprint.hides_code, fingerprint.is_intact
-        self._key = (fingerprint.key, jax.tree.structure((inputs, outputs)), constant_count)
+        self._key = (fingerprint.key, jax.tree.structure((inputs, outputs)))
         self._hash = hash(self._key)
 
     @functools.cached_property
@@ -102,7 +102,8 @@ def _trace_with_args(function: Function, examples: Any, args: tuple[Any, ...]) -
     positions = [i for i, leaf in enumerate(leaves) if _is_numeric(leaf)]
     traced = _trace(function, examples, args, positions)
     jaxpr = traced.program.jaxpr
-    inputs = zip(positions, jaxpr.invars[traced.program.constant_count :], strict=False)
+    constants = len(traced.arrays) - len(positions)
+    inputs = zip(positions, jaxpr.invars[constants:], strict=False)
     safe = [i for i, variable in inputs if _is_safe_to_trace(leaves[i], variable, jaxpr)]
     return traced if safe == positions else _trace(function, examples, args, safe)
 
@@ -141,7 +142,7 @@ def _trace(function: Function, examples: Any, args: Any, positions: list[int]) -
     old = closed.jaxpr
     names = old.debug_info._replace(arg_names=None)
     jaxpr = core.Jaxpr([], [*old.constvars, *old.invars], old.outvars, old.eqns, old.effects, names)
-    program = Program(jaxpr, inputs, outputs, len(closed.consts))
+    program = Program(jaxpr, inputs, outputs)
     require_indices_in_range(program.equations())
     return Snapshot(program, [*closed.consts, *arrays])
 

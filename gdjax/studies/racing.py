@@ -146,10 +146,9 @@ def _tuned(method: Any, course: Course, rates: Array) -> tuple[Any, str]:
             return method, ""
         rates = rates / np.median(rates)  # the same spread, around its own hidden rate
     best = rates[dial.try_out(objective, x, rates, steps, tol).ranking()[0]]
-    setting = f"{dial.setting}={dial.sign * best:.3g}"
-    return dial.at(
-        best
-    ), f"Tuned to {f'{best:.3g} times its rate' if dial.setting == 'factor' else setting}."
+    if dial.setting == "factor":
+        return dial.at(best), f"Tuned to {best:.3g} times its rate."
+    return dial.at(best), f"Tuned to {dial.setting}={dial.sign * best:.3g}."
 
 
 def _endings(runs: list[Run]) -> Cells:
