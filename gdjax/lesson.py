@@ -84,7 +84,15 @@ def rounded(value: Array) -> Array:
     A compiler turns `v + s * g` into one fused instruction that rounds once, where Python
     rounds twice. It cannot fuse across a choice that depends on the data.
     """
-    return jnp.where(value == value, value, jnp.nan) if is_traced(value) else value
+    return _round_traced(value) if is_traced(value) else value
+
+
+def gdjax_rounded(value: Array) -> Array:
+    return jnp.where(value == value, value, jnp.nan)
+
+
+# Jitted, it keeps its name in a traced program, where a sweep swaps it for a cheaper form.
+_round_traced, ROUNDING = jax.jit(gdjax_rounded), gdjax_rounded.__name__
 
 
 def gradient_step(v: Point, gradient: Point, step_size: Any) -> Point:

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import os
 import pickle
@@ -10,7 +11,7 @@ from oracles import peak_megabytes, python_path, run_python
 
 import gdjax as gd
 from gdjax import problems
-from gdjax.engines import pacing
+from gdjax.engines import cells, pacing
 
 bowl, START = gd.sum_of_squares, gd.random_start()
 
@@ -64,6 +65,65 @@ def test_many_tiles_in_short_calls_match_plain_python(monkeypatch):
         assert grid.x[i].tolist() == python_path(START, sizes[i], 60)[-1]
 
 
+def test_results_do_not_depend_on_where_calls_end(monkeypatch):
+    over = {"step_size": -np.linspace(0.02, 0.04, 1100)}  # cycles and chaos magnify any difference
+    whole = gd.sweep(problems.himmelblau, [0, 0], over=over, steps=301)
+    monkeypatch.setattr(cells, "steps_per_call", lambda _: 7)
+    pieces = gd.sweep(problems.himmelblau, [0, 0], over=over, steps=301)
+    np.testing.assert_array_equal(pieces.x, whole.x)
+    np.testing.assert_array_equal(pieces.status, whole.status)
+
+
+@pytest.mark.parametrize("steps", [1000, 1001, 1007])
+@pytest.mark.parametrize("momentum", [None, 0.5])
+def test_skipping_a_tile_that_repeats_itself_changes_nothing(steps, momentum):
+    def f(x):  # flat on the left, so momentum coasts, and a bounce on the right never ends
+        return jnp.where(x < -3, 16.0, (x - 1) ** 2)
+
+    rates, optimizer = [0.1, 0.5, 1, 1.5, 4], functools.partial(optax.sgd, momentum=momentum)
+    grid = gd.sweep(f, 3, over={"learning_rate": rates}, optimizer=optimizer, steps=steps)
+    for i, rate in enumerate(rates):
+        assert_same(grid, i, gd.descend(f, 3, optimizer=optimizer(rate), steps=steps))
+
+
+def test_a_cycle_that_dips_under_the_tolerance_arrives_anew_each_time():
+    def gradient(x):  # the signs lead from 0 to -1 and back, and only one slope is small
+        return jnp.where(x == 0, 1.0, -(2.0**-30))
+
+    def optimizer(learning_rate):
+        return optax.chain(optax.scale_by_sign(), optax.scale(-learning_rate))
+
+    arguments = {"gradient": gradient, "steps": 1001}
+    grid = gd.sweep(jnp.abs, 0, over={"learning_rate": [1]}, optimizer=optimizer, **arguments)
+    assert_same(grid, 0, gd.descend(jnp.abs, 0, optimizer=optimizer(1), **arguments))
+    assert grid.steps_to_converge[0] == 1001
+
+
+def test_a_billion_steps_end_when_every_cell_has():
+    over = {"step_size": [-0.1, -1, -2]}
+    grid = gd.sweep(lambda x: (x - 1) ** 2, 3, over=over, steps=10**9 + 1)
+    assert grid.status.tolist() == ["converged", "unfinished", "diverged"]
+    assert grid.x[1] == -1  # the bounce between 3 and -1, after an odd number of steps
+
+
+@pytest.mark.parametrize("cells_wanted", [3, 1100])
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "adagrad", "lion", "noisy_sgd"])
+def test_optimizers_with_counts_and_keys(name, cells_wanted):
+    make = getattr(optax, name)
+    optimizer = functools.partial(make, key=0) if name == "noisy_sgd" else make
+    rates = np.linspace(0.001, 0.01, cells_wanted)
+    grid = gd.sweep(bowl, START, over={"learning_rate": rates}, optimizer=optimizer, steps=75)
+    for i in (0, -1):
+        assert_same(grid, i, gd.descend(bowl, START, optimizer=optimizer(rates[i]), steps=75))
+
+
+@pytest.mark.parametrize("size", [1, 20, 60, 5000])
+def test_every_size_of_point_matches_the_closed_form(size):
+    weights, sizes = np.linspace(1, 2, size), -np.linspace(0.01, 0.2, 1001)
+    grid = gd.sweep(lambda x: weights @ x**2, np.ones(size), over={"step_size": sizes}, steps=41)
+    np.testing.assert_allclose(grid.x, (1 + 2 * sizes[:, None] * weights) ** 41, rtol=1e-12)
+
+
 def test_best_must_stay():
     # With rate 0.5 the first step lands on the minimum, and the momentum carries it off again.
     over = {"learning_rate": [0.5, 0.2], "momentum": [0.95, 0.1]}
@@ -78,6 +138,13 @@ def test_pytree_starts_in_float32_with_a_finished_optimizer():
     grid = gd.sweep(bowl, starts[0], over={"x0": starts}, optimizer=optax.sgd(0.25), steps=1)
     assert grid.x["b"].dtype == np.float32
     assert grid.x["b"][:, 1, 1].tolist() == grid.x["a"].tolist() == [0.5, 1]
+
+
+def test_leaves_of_two_precisions():
+    start = {"a": np.float32(1), "b": np.array([2.0, 4.0])}
+    grid = gd.sweep(bowl, start, over={"step_size": [-0.25, -0.5]}, steps=3)
+    assert grid.x["a"].dtype == np.float32
+    assert (grid.x["a"].tolist(), grid.x["b"][0].tolist()) == ([0.125, 0], [0.25, 0.5])
 
 
 def test_a_line_search_in_each_cell():
@@ -99,11 +166,11 @@ def test_the_grid_is_sharded_over_all_devices():
     code = """
 import gdjax as gd, numpy as np, optax
 from gdjax.engines import cells
-seen, run_tile = set(), cells._run_tile
+seen, run_group = set(), cells._run_group
 def spy(problem, settings, x, *rest):
     seen.update(shard.device.id for shard in x.addressable_shards if shard.data.size < x.size)
-    return run_tile(problem, settings, x, *rest)
-cells._run_tile = spy
+    return run_group(problem, settings, x, *rest)
+cells._run_group = spy
 for count in (1, 7, 9001):
     rates = np.linspace(0.01, 0.2, count)
     over = {"learning_rate": rates}

@@ -16,11 +16,14 @@ _OPTIONS = {"xla_cpu_ftz": False}
 class Kernel:
     """`function` compiled for one structure of inputs, and how fast it last ran."""
 
-    def __init__(self, function: Function, structure: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Function, structure: Any, skip_passes: tuple[str, ...] = (), **options: Any
+    ) -> None:
         def flat(*leaves: Any) -> Any:
             return function(*structure.unflatten(leaves), **options)
 
-        self.jitted = jax.jit(flat, compiler_options=_OPTIONS)
+        skipped = {"xla_disable_hlo_passes": ",".join(skip_passes)} if skip_passes else {}
+        self.jitted = jax.jit(flat, compiler_options=_OPTIONS | skipped)
         self.seconds_per_step: float | None = None
 
     def __call__(self, *inputs: Any) -> Any:
@@ -29,7 +32,7 @@ class Kernel:
 
 @functools.lru_cache(maxsize=CACHED_PROGRAMS)
 def _cached(function: Function, structure: Any, _types: Any, options: Any) -> Kernel:
-    return Kernel(function, structure, dict(options))
+    return Kernel(function, structure, **dict(options))
 
 
 def kernel(function: Function, *inputs: Any, **options: Any) -> Kernel:

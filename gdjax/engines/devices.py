@@ -3,6 +3,8 @@
 from typing import Any, TypeVar, cast
 
 import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gdjax.inputs import CONFIG, Function
 
@@ -20,6 +22,18 @@ def usable_devices() -> list[Any]:
     """The one device that the user has chosen, or else all of the default kind."""
     chosen = CONFIG.jax_default_device
     return jax.devices(chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+
+
+def placing(devices: list[Any], shared: _Tree) -> tuple[Function, _Tree]:
+    """A function that splits arrays' second axes over the devices, and `shared` on each of them."""
+    if len(devices) == 1:
+        return lambda arrays: arrays, on_device(shared)
+    mesh = Mesh(np.array(devices), ("cells",))
+
+    split, everywhere = (
+        NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([None, "cells"], [])
+    )
+    return lambda arrays: jax.device_put(arrays, split), jax.device_put(shared, everywhere)
 
 
 def with_this_threads_settings(work: Function) -> Function:

@@ -25,11 +25,21 @@ class Cells(NamedTuple):
         """
         values = np.where(self.status_codes == DIVERGED, np.inf, self.values)
         points, lowest = flatten(self.x, 1), values.argmin()
+        arrivals = np.array(self.steps_to_converge, float)
         with np.errstate(all="ignore"):
+            height = values - values[lowest] - 1000 * precision(self.x) * abs(values[lowest])
+            higher = np.flatnonzero((height > 0) & (arrivals < np.inf))
             # In one valley, the height that is left is at most the slope times the distance.
-            slack = 10 * self.gradient_norms * length(points - points[lowest])
-            slack += 1000 * precision(self.x) * abs(values[lowest])
-            return np.where(values - values[lowest] <= slack, self.steps_to_converge, np.inf)
+            distances = length(np.asfortranarray(points[higher]) - points[lowest])
+            arrivals[higher[height[higher] > 10 * self.gradient_norms[higher] * distances]] = np.inf
+        return arrivals
+
+    def best(self) -> int:
+        """The first of `ranking`, without sorting the rest."""
+        arrivals = self.arrivals()
+        tied = np.flatnonzero(arrivals == arrivals.min())
+        values = np.where(self.status_codes == DIVERGED, np.inf, self.values)
+        return int(tied[values[tied].argmin()])
 
     def ranking(self) -> Array:
         """Soonest first; then those that did not arrive, lowest first; then those that diverged."""

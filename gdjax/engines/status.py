@@ -34,8 +34,8 @@ def default_tolerance(first_norm: Array, eps: float, xp: Any = np) -> Array:
 
 
 def trend_steps(steps: int) -> Array:
-    """Late steps that show the trend. Their spacing is even, so a bounce does not hide it."""
-    spacing = 1 if steps < 16 else 2 * max(1, steps // 32)
+    """Late steps that show the trend. They are 2ᵏ apart, so a bounce does not hide it."""
+    spacing = 1 if steps < 16 else 1 << max(1, (steps // 14).bit_length() - 1)
     return np.maximum(steps - spacing * np.arange(TREND_POINTS)[::-1], 0)
 
 

@@ -134,7 +134,7 @@ def _tuned(method: Any, course: Course, rates: Array) -> tuple[Any, str]:
         runs = [_race_foreign(variant, course).run for variant in variants if variant]
         if not runs:
             return method, ""
-        best = _endings(runs).ranking()[0]
+        best = _endings(runs).best()
         return variants[best], f"Tuned to lr={rates[best]:.3g}."
     if isinstance(method, numbers.Real):
         dial = STEP_DIAL
@@ -145,7 +145,7 @@ def _tuned(method: Any, course: Course, rates: Array) -> tuple[Any, str]:
         if searches_lines(dial.rule):
             return method, ""
         rates = rates / np.median(rates)  # the same spread, around its own hidden rate
-    best = rates[dial.try_out(objective, x, rates, steps, tol).ranking()[0]]
+    best = rates[dial.try_out(objective, x, rates, steps, tol).best()]
     if dial.setting == "factor":
         return dial.at(best), f"Tuned to {best:.3g} times its rate."
     return dial.at(best), f"Tuned to {dial.setting}={dial.sign * best:.3g}."

@@ -123,10 +123,9 @@ def sweep_rule(
         return run_cells(objective, rule, x, count, settings_of, steps, tol, stop_at_tol)
 
     cells = run(None, stop_at_tol=True)
-    ranking = cells.ranking()
-    best = ranking[0]
-    if tol is not None and cells.arrivals()[best] < np.inf:
-        best = _first_that_stays(cells, ranking, lambda numbers: run(numbers, stop_at_tol=False))
+    best = cells.best()
+    if tol is not None and cells.steps_to_converge[best] < np.inf:
+        best = _first_that_stays(cells, lambda numbers: run(numbers, stop_at_tol=False))
     index = tuple(map(int, np.unravel_index(best, shape)))
     over = axes | ({"x0": unflatten(axes["x0"], x)} if "x0" in axes else {})
     grid = jax.tree.map(lambda column: column.reshape(shape + column.shape[1:]), cells)
@@ -134,8 +133,9 @@ def sweep_rule(
     return Sweep(over=over, **grid._asdict(), best_index=best_index, steps=steps)
 
 
-def _first_that_stays(cells: Cells, ranking: Array, run_on: Callable[[Array], Cells]) -> int:
+def _first_that_stays(cells: Cells, run_on: Callable[[Array], Cells]) -> int:
     """`tol` stops a cell that only swings through the minimum, so the leaders are run on."""
+    ranking = cells.ranking()
     best, settled, start = ranking[0], np.inf, 0
     ranking = ranking[cells.arrivals()[ranking] < np.inf]
     while start < len(ranking) and cells.steps_to_converge[ranking[start]] < settled:
