@@ -1,12 +1,13 @@
 """Where arrays live and work runs."""
 
+import math
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gdjax.inputs import CONFIG, Function
+from gdjax.inputs import CONFIG, Array, Function
 
 _Tree = TypeVar("_Tree")
 
@@ -16,6 +17,19 @@ def on_device(tree: _Tree) -> _Tree:
     if all(getattr(leaf, "size", 1) < 1024 for leaf in jax.tree.leaves(tree)):
         return tree
     return cast(_Tree, jax.device_put(tree))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """A host array that JAX can use on a CPU without copying it: it starts on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def usable_devices() -> list[Any]:

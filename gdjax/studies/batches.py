@@ -1,46 +1,51 @@
 """Cuts data into batches, epoch after epoch, on a second thread while the first one steps."""
 
+import collections
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engines.compiling import run_compiled
-from gdjax.engines.devices import with_this_threads_settings
+from gdjax.engines.devices import aligned_empty
 from gdjax.inputs import Array
 
 Data = tuple[Array, ...]
+_STACKS_AHEAD = 2
 
 
 def batch_stacks(
-    data: Data, size: int, most: int, random: np.random.Generator | None
+    data: Data, size: int, most: int, epochs: int, random: np.random.Generator | None
 ) -> Generator[Data, None, None]:
     """Stacks of up to `most` batches. An epoch ends with its short batch, if it has one."""
-    numbers = _row_numbers(len(data[0]), size, most, random)
-
-    def gather_next() -> Data:
-        stack: Data = jax.block_until_ready(run_compiled(_gather, data, next(numbers)))
-        return stack
-
+    rows = len(data[0])
     with ThreadPoolExecutor(1) as helper:
-        upcoming = helper.submit(with_this_threads_settings(gather_next))
-        while True:
-            ready, upcoming = upcoming, helper.submit(with_this_threads_settings(gather_next))
-            yield ready.result()
+        waiting: collections.deque[Future[Data]] = collections.deque()
+        for order in _orders(rows, epochs, random, helper):
+            full, short = np.split(order, [rows - rows % size])
+            stacks = np.split(full.reshape(-1, size), range(most, rows // size, most))
+            for numbers in [*stacks, short[None]] if short.size else stacks:
+                waiting.append(helper.submit(_gather, data, numbers))
+                if len(waiting) > _STACKS_AHEAD:
+                    yield waiting.popleft().result()
+        yield from (stack.result() for stack in waiting)
 
 
-def _row_numbers(
-    rows: int, size: int, most: int, random: np.random.Generator | None
+def _orders(
+    rows: int, epochs: int, random: np.random.Generator | None, helper: Executor
 ) -> Iterator[Array]:
-    while True:
-        order = np.arange(rows) if random is None else random.permutation(rows)
-        full, short = np.split(order, [rows - rows % size])
-        yield from np.split(full.reshape(-1, size), range(most, rows // size, most))
-        if short.size:
-            yield short[None]
+    """Each epoch's order of rows, drawn while the one before is in use."""
+    draw = np.arange if random is None else random.permutation
+    upcoming = helper.submit(draw, rows)
+    for left in reversed(range(epochs)):
+        order = upcoming.result()
+        if left:
+            upcoming = helper.submit(draw, rows)
+        yield order
 
 
 def _gather(data: Data, numbers: Array) -> Data:
-    return tuple(jnp.take(array, numbers, axis=0, mode="clip") for array in data)
+    # The default mode, "raise", would fill a temporary array first.
+    return tuple(
+        a.take(numbers, 0, aligned_empty(numbers.shape + a.shape[1:], a.dtype), "clip")
+        for a in data
+    )

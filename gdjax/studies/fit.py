@@ -11,7 +11,7 @@ import numpy as np
 
 from gdjax.engines.compiling import run_compiled
 from gdjax.engines.descent import State, scan, step
-from gdjax.engines.devices import on_device
+from gdjax.engines.devices import aligned_copy, on_device
 from gdjax.engines.history import History
 from gdjax.engines.measures import NO_TOLERANCE, measure, must_stop
 from gdjax.engines.objective import Objective, as_objective, batch_objective
@@ -29,10 +29,10 @@ from gdjax.inputs import (
     flatten,
     require_function,
 )
-from gdjax.studies.batches import batch_stacks
+from gdjax.studies.batches import Data, batch_stacks
 from gdjax.tables import as_rows
 
-_ELEMENTS_PER_CALL = 2**18  # the rows that one call takes stay in the processor's cache
+_ELEMENTS_PER_CALL = 2**20  # enough rows to make light of the cost of a call
 _WORK_PER_CALL = 2**24  # multiplications, roughly: a call ends soon enough for Ctrl-C
 
 
@@ -81,8 +81,8 @@ def fit(
     require_function(loss, "loss")
     rows = len(data[0])
     size = rows if batch_size is None else min(rows, as_count(batch_size, "batch_size", least=1))
-    data = on_device(_without_broadcasting(loss, x, data))
-    whole = as_objective(loss, x, args=data)
+    data, whole = _whole_objective(loss, x, tuple(map(aligned_copy, data)))
+    whole = on_device(whole)
     if size == rows:
         run = record(whole, as_rule(step_size, optimizer, whole, x), x, epochs)
         return FitRun(**vars(run), rows=rows, batch_size=rows)
@@ -97,28 +97,27 @@ def fit(
     row_elements = sum(array.size // rows for array in data)
     work = max(size * count_components(x), stages[size][0].value.program.largest_array)
     per_call = min(_ELEMENTS_PER_CALL // max(1, size * row_elements), _WORK_PER_CALL // work)
-    with closing(batch_stacks(data, size, max(1, per_call), random)) as stacks:
+    with closing(batch_stacks(data, size, max(1, per_call), epochs, random)) as stacks:
         run = _run_epochs(whole, stages, x, stacks, epochs, rows)
     return FitRun(**vars(run), rows=rows, batch_size=size)
 
 
-def _without_broadcasting(loss: Function, x: Point, data: tuple[Array, ...]) -> tuple[Array, ...]:
-    """Predictions shaped (n,) less a target shaped (n, 1) make an n by n table, and a wrong fit."""
+def _whole_objective(loss: Function, x: Point, data: Data) -> tuple[Data, Objective]:
+    """The loss over all rows, and the data, with a target shaped (n, 1) flattened if it must be.
 
-    def crosses_rows(data: tuple[Array, ...]) -> bool:
-        rows = len(data[0])
-        program = as_objective(loss, x, args=data).value.program
-        return rows > 1 and any(
-            equation.primitive.name in ("add", "sub", "mul")
-            and {(rows, 1), (1, rows)} == {operand.aval.shape for operand in equation.invars}
-            for equation in program.equations()
-        )
-
+    Predictions shaped (n,) less such a target would make an n by n table, and a wrong fit.
+    """
+    rows, whole = len(data[0]), as_objective(loss, x, args=data)
     has_vectors = any(array.shape[1:] in ((), (1,)) for array in data)
-    if not has_vectors or not crosses_rows(data):
-        return data
-    if data[-1].shape[1:] == (1,) and not crosses_rows(mended := (*data[:-1], data[-1][:, 0])):
-        return mended
+    crosses_rows = any(
+        equation.primitive.name in ("add", "sub", "mul")
+        and {(rows, 1), (1, rows)} == {operand.aval.shape for operand in equation.invars}
+        for equation in whole.value.program.equations()
+    )
+    if rows == 1 or not has_vectors or not crosses_rows:
+        return data, whole
+    if data[-1].shape[1:] == (1,):
+        return _whole_objective(loss, x, (*data[:-1], data[-1][:, 0]))
     raise ValueError(
         "The loss combines shapes (n, 1) and (n,), which pairs every row with every other. "
         "Flatten the (n, 1) one with .ravel(). For a loss on pairs of rows, use jnp.meshgrid."
