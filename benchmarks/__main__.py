@@ -7,14 +7,14 @@ import sys
 import jax
 from tabulate import tabulate
 
-from benchmarks import coverage, peers
+from benchmarks import coverage, fits, peers, sweeps
 
 SECTIONS = {
     "descend": peers.descend,
     "check": peers.check,
-    "sweep": peers.sweep,
+    "sweep": sweeps.sweep,
     "compare": peers.compare,
-    "fit": peers.fit,
+    "fit": fits.fit,
     "start-up": peers.start_up,
     "functions": coverage.functions,
     "interfaces": coverage.interfaces,

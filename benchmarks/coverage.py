@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 import gdjax as gd
-from benchmarks.peers import regression_data
+from benchmarks.fits import regression_data
 from benchmarks.timing import first_and_best, ms, process
 
 

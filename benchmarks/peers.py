@@ -7,7 +7,6 @@ import numpy as np
 import optax
 import optimistix
 import scipy.optimize
-from sklearn.linear_model import SGDRegressor
 
 import gdjax as gd
 from benchmarks.timing import against, process
@@ -57,6 +56,23 @@ def scan_with_history(f, optimizer, steps):
     return jax.jit(run)
 
 
+def _stoppable_scan(f, optimizer, steps):
+    """The least that `descend` must do: a kept scan that can stop, and a history in NumPy."""
+
+    def step(carry):
+        x, state, _ = carry
+        value, gradient = jax.value_and_grad(f)(x)
+        updates, state = optimizer.update(gradient, state)
+        row = jnp.concatenate([x, value[None], jnp.linalg.norm(gradient)[None]])
+        return (x + updates, state, jnp.isfinite(value)), row
+
+    def body(carry, _):
+        return jax.lax.cond(carry[2], step, lambda c: (c, jnp.zeros(len(c[0]) + 2)), carry)
+
+    run = jax.jit(lambda x: jax.lax.scan(body, (x, optimizer.init(x), True), length=steps)[1])
+    return lambda x: np.array(run(x))
+
+
 def descend():
     start = gd.random_start()
 
@@ -71,16 +87,18 @@ def descend():
         return (x * x).sum()
 
     solve, on_device, rate = optimistix_run(bowl), jnp.asarray(start), jnp.asarray(0.01)
-    bare = scan_with_history(bowl, optax.sgd(0.01), 1000)
+    least = _stoppable_scan(bowl, optax.sgd(0.01), 1000)
     peers = {
         "plain Python": (plain_python, 5),
         "optimistix, no history": (lambda: solve(on_device, rate), 5),
-        "a compiled scan, kept": (lambda: bare(start), None),
     }
     if has_torch():
         peers["torch"] = (lambda: torch_loop(bowl, start, "SGD", 1000, lr=0.01), 200)
     yield from against(
-        "the lesson", lambda: gd.descend(gd.sum_of_squares, start, step_size=-0.01), peers
+        "the lesson",
+        lambda: gd.descend(gd.sum_of_squares, start, step_size=-0.01),
+        peers,
+        lambda: least(start),
     )
     yield from against(
         "a user's function",
@@ -94,6 +112,7 @@ def descend():
     )
     adam = optax.adam(1e-3)
     by_hand = scan_with_history(rosenbrock, adam, 10**6)
+    least_adam = _stoppable_scan(rosenbrock, adam, 10**6)
 
     @jax.jit
     def adam_step(x, state):
@@ -116,6 +135,7 @@ def descend():
                 2 if jax.__version_info__ >= (0, 12) else 1 / 1.2,
             ),
         },
+        lambda: least_adam(START),
     )
 
 
@@ -144,79 +164,6 @@ def check():
         )
 
 
-def _vmapped(f, start, judged):
-    def one(step_size):
-        def body(carry, count):
-            x, last = carry
-            gradient = jax.grad(f)(x)
-            if judged:
-                last = jnp.where(jnp.linalg.norm(gradient) > 1e-6, count + 1, last)
-            return (x + step_size * gradient, last), None
-
-        return jax.lax.scan(body, (start, 0), jnp.arange(1000))[0]
-
-    return jax.jit(jax.vmap(one))
-
-
-def sweep():
-    weights, matrix = np.linspace(1, 5, 20), np.random.default_rng(0).normal(size=(30, 10))
-    cases = [
-        ("Rosenbrock, 16,384 cells", rosenbrock, START, np.geomspace(1e-5, 1e-3, 16_384), None),
-        (
-            "Himmelblau, 100,000 cells",
-            gd.problems.himmelblau,
-            np.zeros(2),
-            np.geomspace(1e-3, 0.1, 10**5),
-            None,
-        ),
-        (
-            "the same with tol",
-            gd.problems.himmelblau,
-            np.zeros(2),
-            np.geomspace(1e-3, 0.1, 10**5),
-            1e-6,
-        ),
-        (
-            "20-D bowl, 10,000 cells",
-            lambda x: jnp.sum(weights * x * x),
-            np.ones(20),
-            np.geomspace(1e-3, 0.3, 10**4),
-            None,
-        ),
-        (
-            "least squares, 10,000 cells",
-            lambda x: jnp.mean((matrix @ x - 1) ** 2),
-            np.ones(10),
-            np.geomspace(1e-2, 1, 10**4),
-            None,
-        ),
-    ]
-    for name, f, start, rates, tol in cases:
-        bare, judged, solve = _vmapped(f, start, False), _vmapped(f, start, True), optimistix_run(f)
-        sample, x = (
-            [jnp.asarray(rate) for rate in rates[:: len(rates) // 50][:50]],
-            jnp.asarray(start),
-        )
-        yield from against(
-            name,
-            lambda f=f, start=start, rates=rates, tol=tol: (
-                gd.sweep(f, start, over={"step_size": -rates}, tol=tol).values
-            ),
-            {
-                "vmap(scan), end point only": (lambda run=bare, rates=rates: run(-rates), 2),
-                "vmap(scan), with steps to converge": (
-                    lambda run=judged, rates=rates: run(-rates),
-                    2,
-                ),
-                "optimistix loop (50 cells timed)": (
-                    lambda solve=solve, x=x, sample=sample: [solve(x, r) for r in sample],
-                    100,
-                    len(rates) / 50,
-                ),
-            },
-        )
-
-
 def compare():
     def chain(x):
         return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
@@ -239,6 +186,17 @@ def compare():
         def minimize(start=start, **keywords):
             return scipy.optimize.minimize(chain, start, **keywords).x
 
+        answers = {}
+
+        def remembered(x, answers=answers):
+            if (key := x.tobytes()) not in answers:
+                answers[key] = chain(x), scipy.optimize.rosen_der(x)
+            return answers[key]
+
+        def floor(start=start, remembered=remembered):
+            jax.make_jaxpr(lambda x: chain(x))(start)
+            return scipy.optimize.minimize(remembered, start, jac=True).x
+
         yield from against(
             f"SciPy BFGS, {size}",
             lambda start=start: len(
@@ -251,54 +209,8 @@ def compare():
                     1,
                 ),
             },
+            floor,
         )
-
-
-def squared_error(p, X, y):
-    return jnp.mean((X @ p["w"] + p["b"] - y) ** 2) / 2
-
-
-def regression_data(rows):
-    random = np.random.default_rng(0)
-    X = random.normal(size=(rows, 20))
-    return X, X @ random.normal(size=20) + random.normal(size=rows)
-
-
-@jax.jit
-def _shuffling_scan(params, X, y):
-    def epoch(params, key):
-        order = jax.random.permutation(key, len(y))[: len(y) // 32 * 32].reshape(-1, 32)
-
-        def update(params, rows):
-            gradient = jax.grad(squared_error)(params, X[rows], y[rows])
-            return jax.tree.map(lambda p, g: p - 1e-3 * g, params, gradient), None
-
-        return jax.lax.scan(update, params, order)[0], None
-
-    return jax.lax.scan(epoch, params, jax.random.split(jax.random.key(0), 5))[0]
-
-
-def fit():
-    start = {"w": np.zeros(20), "b": np.zeros(())}
-    for rows in (10**5, 10**6):
-        data = regression_data(rows)
-        regressor = SGDRegressor(
-            penalty=None, learning_rate="constant", eta0=1e-3, max_iter=5, tol=None
-        )
-
-        def ours(batch_size, data=data):
-            return gd.fit(
-                squared_error, start, data, step_size=-1e-3, epochs=5, batch_size=batch_size
-            )
-
-        peer = {"SGDRegressor": (lambda model=regressor, data=data: model.fit(*data).coef_, 2)}
-        row = next(against(f"{rows:,} rows, one at a time", lambda run=ours: run(1), peer))
-        losses = ours(1).values[-1], np.mean((regressor.predict(data[0]) - data[1]) ** 2) / 2
-        yield row | {"peer": "SGDRegressor (loss {1:.3f}, ours {0:.3f})".format(*losses)}
-        peer = {
-            "scan with jax.random.permutation": (lambda data=data: _shuffling_scan(start, *data), 5)
-        }
-        yield from against(f"{rows:,} rows, batches of 32", lambda run=ours: run(32), peer)
 
 
 PLAIN_LESSON = """
@@ -325,4 +237,5 @@ def start_up():
     peer = {"import jax, optax": (process("-c", "import jax, optax"), 1 / 1.2)}
     yield from against("import gdjax", process("-c", "import gdjax"), peer, budget=6)
     peer = {"a plain script": (process("-c", PLAIN_LESSON), 1)}
-    yield from against("gdjax lesson", process("-m", "gdjax", "lesson"), peer, budget=12)
+    imports = process("-c", "import jax, optax, scipy.optimize")
+    yield from against("gdjax lesson", process("-m", "gdjax", "lesson"), peer, imports, budget=25)

@@ -29,10 +29,18 @@ def ms(seconds):
     return f"{1000 * seconds:,.0f}" if seconds > 0.1 else f"{1000 * seconds:.3g}"
 
 
-def against(work, ours, peers, budget=2.0):
-    """One row for each peer, given as name: (work, target ratio[, times it would be repeated])."""
-    first, best = first_and_best(ours, *(peer[0] for peer in peers.values()), budget=budget)
-    for (name, (_, target, *repeats)), seconds in zip(peers.items(), best[1:], strict=True):
+def _ratio(ratio):
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
+
+
+def against(work, ours, peers, floor=None, budget=2.0):
+    """One row for each peer, given as name: (work, target ratio[, times it would be repeated]).
+
+    `floor` does only the part of our work that cannot be left out. Its ratio limits ours.
+    """
+    works = [ours, *(peer[0] for peer in peers.values()), *([floor] if floor else [])]
+    first, best = first_and_best(*works, budget=budget)
+    for (name, (_, target, *repeats)), seconds in zip(peers.items(), best[1:], strict=False):
         seconds *= repeats[0] if repeats else 1
         ratio = seconds / best[0]
         yield {
@@ -41,7 +49,8 @@ def against(work, ours, peers, budget=2.0):
             "repeat ms": ms(best[0]),
             "peer": name,
             "peer ms": ms(seconds),
-            "ratio": f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}",
+            "ratio": _ratio(ratio),
+            "floor's ratio": _ratio(seconds / best[-1]) if floor else "",
             "target": "" if target is None else f"{target:.2g}" if target < 10 else f"{target}",
             "met": "" if target is None else "yes" if ratio >= target else "no",
         }

@@ -1,11 +1,12 @@
 """Turns what users pass into arrays, or says what is wrong with it."""
 
+import functools
 import math
 import numbers
 import re
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -159,6 +160,21 @@ def as_args(args: Any) -> tuple[Any, ...]:
 def require_function(value: Any, name: str) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be a function of x, not {type(value).__name__}.")
+
+
+def without_learning_rate(function: _F) -> _F:
+    """Answers the commonest slip, `learning_rate=`, with the two ways to say it."""
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        if "learning_rate" in keywords or "lr" in keywords:
+            raise TypeError(
+                "A learning rate belongs to an optimizer: write optimizer=optax.sgd(0.01). "
+                "The lesson's own step is signed: step_size=-0.01."
+            )
+        return function(*arguments, **keywords)
+
+    return cast(_F, checked)
 
 
 def match_name(name: str, names: Iterable[str], what: str) -> str:

@@ -239,6 +239,8 @@ gdjax.descend(f, 1.0, step_size=-1e-20, steps=10**6)"""
         ({"f": lambda x, y: x * y}, "x, y = v"),
         ({"f": lambda x: (x ^ 2).sum()}, r"x\*\*2"),
         ({"gradient": np.cos}, "The gradient uses `numpy`"),
+        ({"learning_rate": 0.1}, r"optax.sgd\(0.01\).*step_size=-0.01"),
+        ({"f": lambda x, ref=jax.new_ref(jnp.ones(2)): x @ ref[...]}, "Pass its value"),  # noqa: B008
         ({"f": 3}, "must be a function"),
         ({"f": lambda x: x * x}, r"scalar.*\(2,\).*jnp.sum"),
         ({"f": lambda x: None}, "return statement"),

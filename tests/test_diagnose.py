@@ -152,3 +152,10 @@ def test_an_objective_with_its_own_backward_rule():
     assert gd.curvature(f, [3, 4]).eigenvalues.tolist() == [2, 2]
     assert gd.diagnose(f, [3, 4], step_size=-1.5, steps=20).cause == "step_too_large"
     assert gd.compare(f, [3, 4], {"a": gd.scipy_method("Newton-CG")})["a"].status == "converged"
+
+
+@pytest.mark.parametrize(("start", "step_size"), [(10, -1), (15, -0.01)])
+def test_a_first_step_that_throws_the_run_up_a_long_slope(start, step_size):
+    diagnosis = gd.diagnose(lambda x: jnp.exp(x) - 2 * x, start, step_size=step_size)
+    assert diagnosis.cause == "step_too_large"
+    assert diagnosis.suggested_learning_rate < -step_size

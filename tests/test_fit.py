@@ -28,17 +28,31 @@ def test_the_line_in_full_batches():
 
 
 def test_the_line_one_row_at_a_time():
-    for seed in range(20):
+    statuses = []
+    for seed in range(100):
         start, options = (
             gd.random_start(seed, 2) / 10,
             {"epochs": 100, "batch_size": 1, "seed": seed},
         )
         in_order = gd.fit(line_loss, start, LINE, step_size=-0.001, shuffle=False, **options)
         assert in_order.x == pytest.approx([20, 5], abs=0.1)
-        assert gd.fit(line_loss, start, LINE, step_size=-0.001, **options).status == "diverged"
+        shuffled = gd.fit(line_loss, start, LINE, step_size=-0.001, **options)
+        assert shuffled.x != pytest.approx([20, 5], abs=1)
+        statuses.append(shuffled.status)
         assert gd.fit(line_loss, start, LINE, step_size=-0.0003, **options).x == pytest.approx(
             [20, 5], abs=0.1
         )
+    assert statuses.count("diverged") >= 95  # a wild run can happen to end on a dip
+
+
+def test_float32_cannot_find_the_intercept_one_row_at_a_time():
+    line = tuple(column.astype("f4") for column in LINE)
+    for seed in range(100):
+        start = (gd.random_start(seed, 2) / 10).astype("f4")
+        options = {"epochs": 100, "batch_size": 1, "shuffle": False}
+        run = gd.fit(line_loss, start, line, step_size=-0.001, **options)
+        assert run.x.dtype == np.float32
+        assert run.x != pytest.approx([20, 5], abs=0.1)
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 50, 99, 100, 1000])

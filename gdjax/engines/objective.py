@@ -68,7 +68,7 @@ def _with_autodiff(value: Snapshot, *inputs: Any) -> Objective:
     if not value.program.hides_code:
         return Objective(value, None)
 
-    def gradient(*inputs_then_value: Any) -> Point:
-        return jax.grad(inputs_then_value[-1])(*inputs_then_value[:-1])
+    def gradient(inputs: tuple[Any, ...], value: Snapshot) -> Point:
+        return jax.grad(value)(*inputs)
 
-    return Objective(value, snapshot(gradient, *inputs, args=(value,)))
+    return Objective(value, snapshot(gradient, inputs, args=(value,)))

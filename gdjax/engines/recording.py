@@ -28,6 +28,7 @@ from gdjax.inputs import (
     count_components,
     flatten,
     unflatten,
+    without_learning_rate,
 )
 
 # Up to this size the scan records every point. Larger ones are fetched between calls.
@@ -35,6 +36,7 @@ _SMALL_POINT = 4096
 _SHORT_SCAN, _LONG_SCAN = 1024, 32_768
 
 
+@without_learning_rate
 def descend(
     f: Function,
     x0: Point,

@@ -52,6 +52,11 @@ def _untraceable(error: BaseException) -> str:
     )
 
 
+def require_no_references(constants: Iterable[Any]) -> None:
+    if any(isinstance(constant, jax.Ref) for constant in constants):
+        raise TypeError("The function reads a mutable jax.Ref. Pass its value: args=(ref[...],).")
+
+
 def require_indices_in_range(equations: Iterable[Any]) -> None:
     """JAX reads x[5] of a shorter x as its last entry, and says nothing."""
     written = {}  # indices as the user wrote them, before a negative one is wrapped round

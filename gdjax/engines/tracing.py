@@ -13,7 +13,12 @@ import numpy as np
 from jax.extend import core
 
 from gdjax.engines.fingerprint import Fingerprint
-from gdjax.engines.slips import OutOfRangeError, explained, require_indices_in_range
+from gdjax.engines.slips import (
+    OutOfRangeError,
+    explained,
+    require_indices_in_range,
+    require_no_references,
+)
 from gdjax.inputs import Function, is_pure
 
 with jax.core.eval_context():
@@ -143,6 +148,7 @@ def _trace(function: Function, examples: Any, args: Any, positions: list[int]) -
     names = old.debug_info._replace(arg_names=None)
     jaxpr = core.Jaxpr([], [*old.constvars, *old.invars], old.outvars, old.eqns, old.effects, names)
     program = Program(jaxpr, inputs, outputs)
+    require_no_references(closed.consts)
     require_indices_in_range(program.equations())
     return Snapshot(program, [*closed.consts, *arrays])
 

@@ -28,6 +28,7 @@ from gdjax.inputs import (
     count_components,
     flatten,
     require_function,
+    without_learning_rate,
 )
 from gdjax.studies.batches import Data, batch_stacks
 from gdjax.tables import as_rows
@@ -54,6 +55,7 @@ class FitRun(Run):
         return np.arange(self.steps + 1) * self.rows
 
 
+@without_learning_rate
 def fit(
     loss: Function,
     params: Point,

@@ -27,6 +27,7 @@ from gdjax.inputs import (
     require_room,
     shaped_like,
     unflatten,
+    without_learning_rate,
 )
 from gdjax.result import Result
 
@@ -68,6 +69,7 @@ def _entry(values: Point, index: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[index] if leaf.ndim > 1 else float(leaf[index]), values)
 
 
+@without_learning_rate
 def sweep(
     f: Function,
     x0: Point,

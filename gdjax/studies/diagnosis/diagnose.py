@@ -149,7 +149,7 @@ class _Examination:
         # On the tail of a bump the curvature is negative too, but as faint as the slope.
         if seen.downward_curvature > 1000 * seen.norms[-1]:
             return self._saddle()
-        if seen.values[-1] > seen.values[0] + seen.eps**0.5 * abs(seen.values[0]):
+        if seen.ends_higher:
             text = (
                 f"The run jumped out of its valley and came to rest higher up, at "
                 f"f = {seen.values[-1]:.4g} against {seen.values[0]:.4g} at the start."
@@ -208,6 +208,10 @@ class _Examination:
             text = f"{state}, because the run bounces across the minimum."
             limit = self._limit(curvature) or ("" if rescued else " Try a decaying schedule too.")
             return self._advise("step_too_large", text + limit)
+        # A tenth of the rate can only get further in the same time if long steps did harm.
+        if seen.ends_higher or (trial is not None and trial.amount < self.patient.amount / 10):
+            text = f"{state}, because a long step overshot, and the run is not back yet."
+            return self._advise("step_too_large", text)
         condition = curvature.condition_number if curvature and curvature.kind == "minimum" else 0
         if not rescued and condition and condition > _ILL_CONDITIONED:
             return self._advise(

@@ -74,6 +74,10 @@ class Symptoms:
         return bool(size < 1e6 and not overflowed)
 
     @property
+    def ends_higher(self) -> bool:
+        return bool(self.values[-1] > self.values[0] + self.eps**0.5 * abs(self.values[0]))
+
+    @property
     def falls(self) -> bool:
         tail = self.values[self._tail]
         return bool(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdjax.engines.status import DIVERGED
-from gdjax.inputs import Array, as_count, as_number
+from gdjax.inputs import Array, as_count, as_number, without_learning_rate
 from gdjax.result import Result
 from gdjax.studies.fit import FitRun, fit
 from gdjax.studies.models.design import Design, sigmoid
@@ -81,6 +81,7 @@ def fit_logistic(X: Any, y: Any, **options: Any) -> Model:
     return _fit_model(X, *as_labels(y), **options)
 
 
+@without_learning_rate
 def _fit_model(
     X: Any,
     y: Array,
