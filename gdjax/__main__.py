@@ -1,4 +1,4 @@
-from gdjax.cli import main
+from gdjax.cli import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(run())

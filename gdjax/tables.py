@@ -40,6 +40,9 @@ def _is_missing(cell: Any) -> bool:
 def as_numbers(value: Any, name: str) -> Array:
     """An array of finite numbers. Integers stay integers, since they may be labels or indices."""
     array = _array(value, name)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)  # JAX takes no other order
+    if array.dtype == jax.numpy.bfloat16:
+        array = array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         for index, cell in np.ndenumerate(array):
             if not (isinstance(cell, numbers.Real | np.bool_) or _is_missing(cell)):

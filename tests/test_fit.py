@@ -315,3 +315,11 @@ def test_the_stated_error_is_that_of_the_printed_coefficients():
         np.append(rough.coefficients / exact.coefficients, rough.intercept / exact.intercept) - 1
     ).max()
     assert f"about {100 * worst:.2g}%" in " ".join(rough.notes)
+
+
+@pytest.mark.parametrize("dtype", [">f8", ">i4", jnp.bfloat16])
+def test_data_in_other_storage_formats(dtype):
+    line = np.arange(-5, 5), 2 * np.arange(-5, 5) + 1
+    options = {"step_size": -0.01, "epochs": 3, "batch_size": 4}
+    stored = gd.fit(line_loss, START, tuple(a.astype(dtype) for a in line), **options)
+    assert stored.x.tolist() == pytest.approx(gd.fit(line_loss, START, line, **options).x)

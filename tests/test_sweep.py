@@ -140,6 +140,23 @@ def test_pytree_starts_in_float32_with_a_finished_optimizer():
     assert grid.x["b"][:, 1, 1].tolist() == grid.x["a"].tolist() == [0.5, 1]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "tol"),
+    [("f8", 0), ("f4", 0), ("f4", 1e-25), ("f2", 1e-4), ("f2", 1e-5), ("f8", 1e308)],
+)
+@pytest.mark.parametrize("weights", [1, np.array([1.0, 2.0])], ids=["narrow value", "wide value"])
+def test_tolerances_at_the_ends_of_the_float_range(dtype, tol, weights):
+    def f(x):
+        return (weights * x**2).sum()
+
+    start = np.array([3, 4], dtype)
+    grid = gd.sweep(f, start, over={"step_size": [-0.4]}, tol=tol)
+    run = gd.descend(f, start, step_size=-0.4, tol=tol)
+    assert grid.status[0] == run.status
+    assert run.status == "converged" or tol == 0  # the last bit may never round away
+    assert grid.steps_to_converge[0] == (run.steps if run.status == "converged" else np.inf)
+
+
 def test_leaves_of_two_precisions():
     start = {"a": np.float32(1), "b": np.array([2.0, 4.0])}
     grid = gd.sweep(bowl, start, over={"step_size": [-0.25, -0.5]}, steps=3)
@@ -167,9 +184,9 @@ def test_the_grid_is_sharded_over_all_devices():
 import gdjax as gd, numpy as np, optax
 from gdjax.engines import cells
 seen, run_group = set(), cells._run_group
-def spy(problem, settings, x, *rest):
+def spy(job, settings, x, *rest):
     seen.update(shard.device.id for shard in x.addressable_shards if shard.data.size < x.size)
-    return run_group(problem, settings, x, *rest)
+    return run_group(job, settings, x, *rest)
 cells._run_group = spy
 for count in (1, 7, 9001):
     rates = np.linspace(0.01, 0.2, count)

@@ -43,6 +43,7 @@ def test_value_and_gradient(name):
     "f",
     [
         jnp.sort,
+        lambda a: jnp.dot(a[0] > 1, a[1] > 1),
         lambda a: a[:0].sum(),
         lambda a: jnp.einsum("ij,ij->i", a, a),
         lambda a: jnp.ones(10**6).sum() * a,

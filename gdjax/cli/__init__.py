@@ -1,6 +1,7 @@
 """The `gdjax` command: reads the options, runs a command, and delivers its results."""
 
 import contextlib
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,12 @@ from gdjax.cli.options import parse
 from gdjax.reports.plain import as_plain
 
 BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def run() -> int:
+    """The entry point of a process that runs one command."""
+    gc.freeze()  # JAX's modules stay to the end, and rescanning them takes a tenth of the time
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

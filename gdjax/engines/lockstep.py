@@ -30,19 +30,26 @@ class Bar(NamedTuple):
     scale: Array | None
 
 
+class _Tile(NamedTuple):
+    state: State  # each cell's note is its last step above the bar
+    count: Array  # the step that it has reached
+    computed: Array  # how many steps were not skipped
+    repeats: Array  # whether a block of steps has left every cell as it was
+
+
 def start_tiles(problem: Problem, settings: Settings, x: Point) -> Any:
     """The first state, and the value and gradient norm there."""
     return jax.lax.map(lambda tile: _start(problem, *tile), (settings, x))
 
 
 def advance_tiles(problem: Problem, minus_zero: Array, *tiles: Any, **options: Any) -> Any:
-    """`tiles` are the settings, the bar, the state and the marks, each with a row for each tile."""
+    """`tiles` are the settings, the bar, the state and the stages, with a row for each tile."""
     return jax.lax.map(lambda tile: _advance(problem, minus_zero, *tile, **options), tiles)
 
 
 def _start(problem: Problem, settings: Settings, x: Point) -> tuple[State, Array]:
     objective, rule = problem
-    first = _measure(objective, x)
+    measures = _measure(objective, x)
 
     def start(cell: Settings, x: Point) -> State:
         return State(x, rule.varied(cell).start(x), None)
@@ -59,7 +66,7 @@ def _start(problem: Problem, settings: Settings, x: Point) -> tuple[State, Array
             sharing = jax.vmap(start, 0, axes)(settings, x)
             jax.eval_shape(jax.vmap(plain_step, (0, axes), axes), settings, sharing)
             state = sharing
-    return state._replace(notes=jnp.zeros(first.shape[1], jnp.int32)), first
+    return state._replace(notes=jnp.zeros(measures.shape[1], jnp.int32)), measures
 
 
 def _advance(
@@ -67,46 +74,51 @@ def _advance(
     minus_zero: Array,
     settings: Settings,
     bar: Bar,
-    first: State,
-    marks: Array,
+    given: State,
+    stages: Array,
     stops: bool,
     unroll: bool,
 ) -> tuple[State, Array, Array, Array]:
-    """Steps from the first of `marks` through the others.
+    """Goes from the step `stages[0]` to each of the others in turn.
 
-    Returns the state, the value at each mark, the last measures, and a tally. Once a block of
-    steps leaves every cell as it was, later blocks are skipped: the tally holds how many steps
-    were computed, and whether that point was reached.
+    Returns the state, the value at each stage, the last measures, and [computed, repeats].
     """
     objective, cells = problem[0], (settings, bar)
     cell_step = functools.partial(_watched_step, problem, stops, unroll)
-    program = _scalar_program(cell_step, cells, first) if unroll else None
+    program = _scalar_program(cell_step, cells, given) if unroll else None
     if program is None:
-        state, take_steps = first, functools.partial(_array_steps, cell_step, cells)
+        state, take_steps = given, functools.partial(_array_steps, cell_step, cells)
     else:
         unrolled = jax.jit(functools.partial(_scalar_step, program, minus_zero))
-        state, take_steps = _split(first), functools.partial(_scalar_steps, unrolled, cells)
+        state, take_steps = _split(given), functools.partial(_scalar_steps, unrolled, cells)
 
-    def stretch(carry: Any, end: Array) -> tuple[Any, Array]:
-        def block(carry: Any) -> Any:
-            state, count, repeats, computed = carry
-            skipped = repeats * ((end - count) // _BLOCK * _BLOCK)
-            state = state._replace(notes=state.notes + skipped * (state.notes > count - _BLOCK))
-            count += skipped
-            length = jnp.minimum(end - count, _BLOCK)
-            after = take_steps(state, count, count + length)
-            stopped = stops & (after.notes <= count)  # its memory no longer matters
-            same = _unchanged(state.x, after.x) & (stopped | _unchanged(state.memory, after.memory))
-            repeats |= (length == _BLOCK) & same.all()
-            return after, count + length, repeats, computed + length
+    def go_to(tile: _Tile, end: Array) -> tuple[_Tile, Array]:
+        def next_block(tile: _Tile) -> _Tile:
+            return _run_block(take_steps, stops, _skip_blocks(tile, end), end)
 
-        carry = jax.lax.while_loop(lambda carry: carry[1] < end, block, carry)
-        return carry, jax.vmap(objective.value)(_join(carry[0].x, first.x))
+        tile = jax.lax.while_loop(lambda tile: tile.count < end, next_block, tile)
+        return tile, jax.vmap(objective.value)(_join(tile.state.x, given.x))
 
-    start = state, marks[0], False, jnp.int32(0)
-    (state, _, repeats, computed), values = jax.lax.scan(stretch, start, marks[1:])
-    state = _join(state, first)
-    return state, values, _measure(objective, state.x), jnp.stack([computed, repeats])
+    tile, values = jax.lax.scan(go_to, _Tile(state, stages[0], jnp.int32(0), False), stages[1:])
+    state = _join(tile.state, given)
+    return state, values, _measure(objective, state.x), jnp.stack([tile.computed, tile.repeats])
+
+
+def _skip_blocks(tile: _Tile, end: Array) -> _Tile:
+    """Cells at rest, or in a cycle that fits into a block, would only do the same again."""
+    skipped = jnp.where(tile.repeats, (end - tile.count) // _BLOCK * _BLOCK, 0)
+    # A cell that was above the bar in the last block would be so in each skipped one.
+    notes = tile.state.notes + jnp.where(tile.state.notes > tile.count - _BLOCK, skipped, 0)
+    return tile._replace(state=tile.state._replace(notes=notes), count=tile.count + skipped)
+
+
+def _run_block(take_steps: Function, stops: bool, tile: _Tile, end: Array) -> _Tile:
+    before, length = tile.state, jnp.minimum(end - tile.count, _BLOCK)
+    after = take_steps(before, tile.count, tile.count + length)
+    stopped = stops & (after.notes <= tile.count)  # its memory no longer matters
+    same = _unchanged(before.x, after.x) & (stopped | _unchanged(before.memory, after.memory))
+    repeats = tile.repeats | ((length == _BLOCK) & same.all())
+    return _Tile(after, tile.count + length, tile.computed + length, repeats)
 
 
 def _measure(objective: Objective, x: Point) -> Array:
@@ -121,22 +133,24 @@ def _unchanged(before: Any, after: Any) -> Array:
 
 
 def _watched_step(
-    problem: Problem, stops: bool, unroll: bool, cell: Any, count: Array, state: State
+    problem: Problem, stops: bool, cheap_sums: bool, cell: Any, count: Array, state: State
 ) -> State:
     """One cell's step. It notes its last step above the bar, and stays where `descend` stops."""
     (objective, rule), (settings, bar) = problem, cell
     scale = 1 if bar.scale is None else bar.scale
 
     def watcher(last: Array, x: Point, value: Array, gradient: Point) -> tuple[Any, Any, None]:
-        # 0 · g is NaN unless g is finite. Over arrays a sum is dear, so one serves both ends.
-        pairs = [((scale * g) ** 2, 0 * g) for g in jax.tree.leaves(gradient)]
-        if unroll:
-            squares, zeros = (sum(t.sum() for t in terms) for terms in zip(*pairs, strict=True))
+        slopes = [g.astype(bar.square.dtype) for g in jax.tree.leaves(gradient)]
+        # 0 · g is NaN unless g is finite, and so is any sum that holds it.
+        if cheap_sums:
+            squares = sum(((scale * g) ** 2).sum() for g in slopes)
+            probe = sum((0 * g).sum() for g in slopes)
         else:
-            squares = zeros = sum((square + zero).sum() for square, zero in pairs)
-        above, lost = squares > bar.square, jnp.isnan(zeros + 0 * value)
-        stay = lost | ~above if stops else lost
-        return jnp.where(~stay if stops else above, count + 1, last), stay, None
+            probe = squares = sum(((scale * g) ** 2 + 0 * g).sum() for g in slopes)
+        above, lost = squares > bar.square, jnp.isnan(probe + 0 * value)
+        if stops:
+            above &= ~lost
+        return jnp.where(above, count + 1, last), ~above if stops else lost, None
 
     return step(objective, rule.varied(settings), watcher, state)[0]
 

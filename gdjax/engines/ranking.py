@@ -23,7 +23,7 @@ class Cells(NamedTuple):
 
         A wild step can land on a plateau, where the gradient is 0, and so "converge" at once.
         """
-        values = np.where(self.status_codes == DIVERGED, np.inf, self.values)
+        values = self._heights()
         points, lowest = flatten(self.x, 1), values.argmin()
         arrivals = np.array(self.steps_to_converge, float)
         with np.errstate(all="ignore"):
@@ -35,13 +35,14 @@ class Cells(NamedTuple):
         return arrivals
 
     def best(self) -> int:
-        """The first of `ranking`, without sorting the rest."""
+        """The soonest to arrive; or else the lowest. One that diverged comes last."""
         arrivals = self.arrivals()
         tied = np.flatnonzero(arrivals == arrivals.min())
-        values = np.where(self.status_codes == DIVERGED, np.inf, self.values)
-        return int(tied[values[tied].argmin()])
+        return int(tied[self._heights()[tied].argmin()])
 
     def ranking(self) -> Array:
-        """Soonest first; then those that did not arrive, lowest first; then those that diverged."""
-        values = np.nan_to_num(self.values, nan=np.inf)
-        return np.lexsort((values, self.status_codes == DIVERGED, self.arrivals()))
+        """All of them, from the `best` on."""
+        return np.lexsort((self._heights(), self.arrivals()))
+
+    def _heights(self) -> Array:
+        return np.where(self.status_codes == DIVERGED, np.inf, self.values)

@@ -25,6 +25,7 @@ _ELEMENTWISE = """abs acos add add_any and asin atan atan2 cbrt convert_element_
     min mul ne neg not one_minus_square or pow rsqrt select_n sign sin sinh sqrt square
     stop_gradient sub tan tanh""".split()  # noqa: SIM905
 _LARGEST_ARRAY = 256
+MINUS_ZERO = -0.0  # must be an input of the compiled program, so that the compiler cannot see it
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -73,14 +74,16 @@ def _dot(a: Numbers, b: Numbers, dimension_numbers: Any, **_: Any) -> Numbers:
     return _reduce(jax.lax.add, _each(jax.lax.mul, a, b), axes)
 
 
-_ARRAY_RULES: dict[str, Function] = {
-    "broadcast_in_dim": _broadcast,
-    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
+_ARITHMETIC: dict[str, Function] = {
     "dot_general": _dot,
-    "pad": _pad,
     "reduce_max": functools.partial(_reduce, jax.lax.max),
     "reduce_min": functools.partial(_reduce, jax.lax.min),
     "reduce_sum": functools.partial(_reduce, jax.lax.add),
+}
+_MOVES: dict[str, Function] = {
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
+    "pad": _pad,
     "reshape": _reshape,
     "rev": lambda a, dimensions: np.flip(a, dimensions) if a.ndim else a,
     "slice": _slice,
@@ -98,28 +101,25 @@ def count_operations(jaxpr: core.Jaxpr) -> float:
 
 
 def _operations(equation: Any) -> float:
-    name, settings = equation.primitive.name, equation.params
+    name, params = equation.primitive.name, equation.params
     arrays = [atom.aval for atom in (*equation.invars, *equation.outvars)]
     if not all(0 < getattr(array, "size", 0) <= _LARGEST_ARRAY for array in arrays):
         return math.inf
     if name in _CALLS:
-        return count_operations(settings[_CALLS[name]].jaxpr)
+        return count_operations(params[_CALLS[name]].jaxpr)
     if name == "dot_general":
-        (summed, _), (batched, _) = settings["dimension_numbers"]
-        if batched or len({a.dtype for a in arrays}) > 1:
+        (summed, _), (batched, _) = params["dimension_numbers"]
+        if batched or len({a.dtype for a in arrays}) > 1 or arrays[0].dtype == bool:
             return math.inf
         return float(2 * arrays[2].size * math.prod(arrays[0].shape[axis] for axis in summed))
-    if name in _ARRAY_RULES and not name.startswith("reduce"):
-        return 0.0  # it only moves numbers about
-    known = name in _ELEMENTWISE or name in _ARRAY_RULES
+    if name in _MOVES:
+        return 0.0
+    known = name in _ELEMENTWISE or name in _ARITHMETIC
     return float(max(array.size for array in arrays)) if known else math.inf
 
 
 def run_unrolled(program: core.ClosedJaxpr, minus_zero: Array, scalars: list[Array]) -> list[Array]:
-    """From all the numbers of the inputs, in order, to all those of the outputs.
-
-    `minus_zero` is -0.0, passed at run time so that the compiler cannot see it.
-    """
+    """From all the numbers of the inputs, in order, to all those of the outputs."""
     unread = iter(scalars)
     inputs = [_numbers(itertools.islice(unread, a.size), a.shape) for a in program.in_avals]
     return [scalar for output in _evaluate(program, inputs, minus_zero) for scalar in output.flat]
@@ -149,18 +149,18 @@ def _evaluate(program: core.ClosedJaxpr, inputs: list[Numbers], minus_zero: Arra
         return _constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else known[atom]
 
     for equation in jaxpr.eqns:
-        primitive, settings = equation.primitive, equation.params
+        primitive, params = equation.primitive, equation.params
         operands = list(map(read, equation.invars))
-        if settings.get("name") == ROUNDING:
+        if params.get("name") == ROUNDING:
             # A product fused with + (−0.0) is that product, rounded, at no extra instruction.
             zero = _constant(minus_zero, equation.outvars[0].aval.update(shape=()))
             results = [_each(jax.lax.add, *operands, zero)]
         elif primitive.name in _CALLS:
-            results = _evaluate(settings[_CALLS[primitive.name]], operands, minus_zero)
+            results = _evaluate(params[_CALLS[primitive.name]], operands, minus_zero)
         elif primitive.name in _ELEMENTWISE:
-            results = _each(functools.partial(primitive.bind, **settings), *operands)
+            results = _each(functools.partial(primitive.bind, **params), *operands)
         else:
-            results = _ARRAY_RULES[primitive.name](*operands, **settings)
+            results = (_MOVES | _ARITHMETIC)[primitive.name](*operands, **params)
         outputs = results if primitive.multiple_results else [results]
         known.update(zip(equation.outvars, outputs, strict=True))
     return list(map(read, jaxpr.outvars))
@@ -177,7 +177,7 @@ def in_one_loop(tree: Any) -> Any:
         bits = bool if a.dtype == bool else f"u{a.dtype.itemsize}"
         return (a.view(bits) | b.view(bits)).view(a.dtype)
 
-    def joins(leaf: Array) -> bool:  # a reduction cannot mix floats of two precisions
+    def joins(leaf: Array) -> bool:  # a reduction cannot mix floats, so the first leaf's type rules
         return leaf.ndim > 0 and (leaf.dtype == leaves[0].dtype or leaf.dtype.kind in "biu")
 
     leaves = jax.tree.leaves(tree)

@@ -18,12 +18,15 @@ def batch_stacks(
 ) -> Generator[Data, None, None]:
     """Stacks of up to `most` batches. An epoch ends with its short batch, if it has one."""
     rows = len(data[0])
+    # One thread both shuffles and gathers: a second would take the stepping thread's core.
     with ThreadPoolExecutor(1) as helper:
         waiting: collections.deque[Future[Data]] = collections.deque()
         for order in _orders(rows, epochs, random, helper):
             full, short = np.split(order, [rows - rows % size])
             stacks = np.split(full.reshape(-1, size), range(most, rows // size, most))
-            for numbers in [*stacks, short[None]] if short.size else stacks:
+            if short.size:
+                stacks.append(short[None])
+            for numbers in stacks:
                 waiting.append(helper.submit(_gather, data, numbers))
                 if len(waiting) > _STACKS_AHEAD:
                     yield waiting.popleft().result()
