@@ -157,6 +157,14 @@ def test_tolerances_at_the_ends_of_the_float_range(dtype, tol, weights):
     assert grid.steps_to_converge[0] == (run.steps if run.status == "converged" else np.inf)
 
 
+def test_an_objective_that_takes_a_step_itself():
+    def look_ahead(x):
+        return bowl(gd.gradient_step(x, gd.sum_of_squares_gradient(x), -0.25))  # x²/4
+
+    grid = gd.sweep(look_ahead, 8, over={"step_size": [-1]}, steps=3)
+    assert grid.x.tolist() == [1]
+
+
 def test_leaves_of_two_precisions():
     start = {"a": np.float32(1), "b": np.array([2.0, 4.0])}
     grid = gd.sweep(bowl, start, over={"step_size": [-0.25, -0.5]}, steps=3)

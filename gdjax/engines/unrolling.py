@@ -67,11 +67,9 @@ def _dot(a: Numbers, b: Numbers, dimension_numbers: Any, **_: Any) -> Numbers:
     summed_a, summed_b = dimension_numbers[0]
     axes = range(len(summed_a))
     a, b = np.moveaxis(a, summed_a, axes), np.moveaxis(b, summed_b, axes)
-    a, b = (
-        a[..., *[None] * (b.ndim - len(axes))],
-        np.expand_dims(b, tuple(range(len(axes), a.ndim))),
-    )
-    return _reduce(jax.lax.add, _each(jax.lax.mul, a, b), axes)
+    left = a[..., *[None] * (b.ndim - len(axes))]
+    right = np.expand_dims(b, tuple(range(len(axes), a.ndim)))
+    return _reduce(jax.lax.add, _each(jax.lax.mul, left, right), axes)
 
 
 _ARITHMETIC: dict[str, Function] = {
@@ -139,6 +137,12 @@ def _constant(value: Any, aval: Any) -> Numbers:
     return _numbers(array.ravel() if aval.shape else [array], aval.shape)
 
 
+def _only_rounds(equation: Any) -> bool:
+    """The derivative of `rounded` keeps its name, but has more inputs or outputs."""
+    types = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
+    return equation.params.get("name") == ROUNDING and types == [types[0]] * 2
+
+
 def _evaluate(program: core.ClosedJaxpr, inputs: list[Numbers], minus_zero: Array) -> list[Numbers]:
     jaxpr = program.jaxpr
     known = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -151,7 +155,7 @@ def _evaluate(program: core.ClosedJaxpr, inputs: list[Numbers], minus_zero: Arra
     for equation in jaxpr.eqns:
         primitive, params = equation.primitive, equation.params
         operands = list(map(read, equation.invars))
-        if params.get("name") == ROUNDING:
+        if _only_rounds(equation):
             # A product fused with + (−0.0) is that product, rounded, at no extra instruction.
             zero = _constant(minus_zero, equation.outvars[0].aval.update(shape=()))
             results = [_each(jax.lax.add, *operands, zero)]
