@@ -50,11 +50,12 @@ def _floor(start, data, size):
 
     def work():
         with ThreadPoolExecutor(1) as helper:
-            helper.submit(shuffle)
+            shuffled = helper.submit(shuffle)
             params = start
             for _ in range(5):
                 params = epoch(params, batches)
                 jax.block_until_ready(measure(params, *whole))
+            shuffled.result()
 
     return work
 

@@ -19,6 +19,10 @@ def rosenbrock(x):
     return (1 - x[0]) ** 2 + 100 * (x[1] - x[0] ** 2) ** 2
 
 
+def chain(x):
+    return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+
+
 def torch_loop(f, start, name, steps, **arguments):
     import torch
 
@@ -165,9 +169,6 @@ def check():
 
 
 def compare():
-    def chain(x):
-        return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
-
     for start in (START, np.full(100, -1.0)):
         size = f"{start.size} parameters"
         if has_torch():

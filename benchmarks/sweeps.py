@@ -9,17 +9,13 @@ import numpy as np
 import optax
 
 import gdjax as gd
-from benchmarks.peers import START, optimistix_run, rosenbrock
+from benchmarks.peers import START, chain, optimistix_run, rosenbrock
 from benchmarks.timing import against
 from gdjax.engines import cells, lockstep
 from gdjax.engines.descent import step
 
 WEIGHTS, MATRIX = np.linspace(1, 5, 20), np.random.default_rng(0).normal(size=(30, 10))
 HIMMELBLAU = gd.problems.himmelblau, np.zeros(2), np.geomspace(1e-3, 0.1, 10**5)
-
-
-def chain(x):
-    return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
 def bowl(x):

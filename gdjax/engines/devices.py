@@ -43,10 +43,8 @@ def placing(devices: list[Any], shared: _Tree) -> tuple[Function, _Tree]:
     if len(devices) == 1:
         return lambda arrays: arrays, on_device(shared)
     mesh = Mesh(np.array(devices), ("cells",))
-
-    split, everywhere = (
-        NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([None, "cells"], [])
-    )
+    split = NamedSharding(mesh, PartitionSpec(None, "cells"))
+    everywhere = NamedSharding(mesh, PartitionSpec())
     return lambda arrays: jax.device_put(arrays, split), jax.device_put(shared, everywhere)
 
 

@@ -29,8 +29,9 @@ class Cells(NamedTuple):
         with np.errstate(all="ignore"):
             height = values - values[lowest] - 1000 * precision(self.x) * abs(values[lowest])
             higher = np.flatnonzero((height > 0) & (arrivals < np.inf))
-            # In one valley, the height that is left is at most the slope times the distance.
+            # NumPy sums many short rows far sooner when they are stored by column.
             distances = length(np.asfortranarray(points[higher]) - points[lowest])
+            # In one valley, the height that is left is at most the slope times the distance.
             arrivals[higher[height[higher] > 10 * self.gradient_norms[higher] * distances]] = np.inf
         return arrivals
 

@@ -130,7 +130,7 @@ def _run_epochs(
     whole: Objective,
     stages: dict[int, tuple[Objective, Rule]],
     x: Point,
-    stacks: Iterator[tuple[Array, ...]],
+    stacks: Iterator[Data],
     epochs: int,
     rows: int,
 ) -> Run:
@@ -152,5 +152,5 @@ def _run_epochs(
                 progress.add(count * size)
 
 
-def _advance(objective: Objective, rule: Rule, state: State, batches: tuple[Array, ...]) -> Any:
+def _advance(objective: Objective, rule: Rule, state: State, batches: Data) -> Any:
     return scan(functools.partial(step, objective, rule, None), state, len(batches[0]), batches)[0]
