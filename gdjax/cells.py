@@ -1,29 +1,25 @@
-"""Runs many descents side by side, as the same step under `vmap`, and keeps how each one ended."""
+"""Runs many descents side by side, in chunks on every core, and keeps how each one ended."""
 
 import contextlib
 import dataclasses
-import functools
 import math
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import bind_compiled
 from gdjax._runtime.devices import (
-    gathered,
     on_device,
-    spread,
     usable_devices,
     with_this_threads_settings,
 )
 from gdjax._runtime.progress import Progress
-from gdjax._types import Array, Vector
-from gdjax.descent import advance, run_method
+from gdjax._types import Vector
+from gdjax.cell_loop import Settings, compiled_loop, suits_scalars
+from gdjax.descent import run_method
 from gdjax.driver import Meter, epoch_orders
 from gdjax.messages import say
 from gdjax.methods import Method
@@ -33,7 +29,6 @@ from gdjax.ranking import Cells
 from gdjax.status import CONVERGED, NO_TOLERANCE, Ending, goes_on, judge, trend_steps, wanted_fall
 from gdjax.task import Task
 
-Settings = dict[str, Vector]  # one entry for each cell; under "x0", a flat start
 MOST_STEPS = 2**31 - 64  # steps are counted in 32 bits
 _WORK_PER_CALL = 2**28
 
@@ -126,7 +121,9 @@ class _Chunks:
         self._threads = (os.cpu_count() or 1) if on_cpu and len(devices) == 1 else 1
         stage = plan.batch_stages[0] if plan.batch_stages else plan.stage
         largest = max(task.objective.size, plan.stage.objective.value.program.largest_array)
-        width = max(1, min(2**24 // largest, max(32, 2**12 // largest) if on_cpu else 2**22))
+        by_scalars = suits_scalars(plan, count)
+        in_cache = 2048 if by_scalars else max(32, 2**12 // largest)
+        width = max(1, min(2**24 // largest, in_cache if on_cpu else 2**22))
         if stage.objective.work > 10_000:  # every cell counts, so none is added as padding
             shares = max(self._threads, math.ceil(count / len(devices) / width))
             width = math.ceil(count / len(devices) / shares)
@@ -136,7 +133,7 @@ class _Chunks:
         self._steps_per_call = max(1, int(_WORK_PER_CALL / (plan.work * width)))
         if plan.batch_stages:
             self._steps_per_call = min(self._steps_per_call, 8, max(1, 2**20 // task.batches.rows))
-        self._call = bind_compiled(_advance_cells, self._plan, devices=devices)
+        self._call = compiled_loop(self._plan, devices, by_scalars)
         self._cancelled, self._compiling = threading.Event(), threading.Lock()
 
     def run(self, settings: Settings, tolerance: Vector | None) -> tuple[Cells, Vector, Vector]:
@@ -227,98 +224,3 @@ class _Chunks:
             judged,
             first[:live, 1],
         )
-
-
-class _Cell(NamedTuple):
-    state: State
-    last_above: Array  # the step after the last one whose gradient norm was over the tolerance
-    record: tuple[Array, ...]  # the value, the gradient norm and the validation loss
-
-
-def _advance_cells(
-    plan: Plan,
-    settings: Settings,
-    state: State,
-    last_above: Array,
-    tolerance: Array,
-    stop: Array,
-    span: Array,
-    orders: Array | None,
-    devices: tuple[jax.Device, ...],
-) -> tuple[State, Array, Array]:
-    """Takes every cell from step `span[0]` up to `span[1]`. The run's last step is `span[2]`."""
-    first, until, last = span
-    settings, state, last_above, tolerance = spread(
-        (settings, state, last_above, tolerance), devices
-    )
-    state = jax.vmap(lambda own, state: plan.varied(own).begun(state, first == 0))(settings, state)
-
-    def one(count: Array, own: Settings, tolerance: Array, cell: _Cell) -> _Cell:
-        after, record = advance(
-            plan.varied(own), cell.state, None if orders is None else orders[count - first]
-        )
-        value, norm = record[:2]
-        goes = goes_on(value, norm, stop) & (count < last)
-        x = jax.tree.map(lambda new, old: jnp.where(goes, new, old), after.x, cell.state.x)
-        kept = tuple(
-            a.astype(tolerance.dtype)
-            for a in (value, norm, record[2 * (plan.validation is not None)])
-        )
-        return _Cell(
-            State(x, after.memory), jnp.where(norm <= tolerance, cell.last_above, count + 1), kept
-        )
-
-    # With few components, the cells go last, where the processor can work on several at once.
-    axis = -1 if sum(leaf[0].size for leaf in jax.tree.leaves(state.x)) <= 64 else 0
-    cells = _Cell(state, last_above, (tolerance,) * 3)
-    axes = _shared_counts(functools.partial(one, first), settings, tolerance, cells, axis)
-
-    def each(function: Any, tree: _Cell) -> Any:
-        return jax.tree.map(function, axes, tree, is_leaf=lambda leaf: leaf is None)
-
-    inside = each(
-        lambda a, leaf: (
-            leaf if leaf is None else leaf[0] if a is None else jnp.moveaxis(leaf, 0, a)
-        ),
-        cells,
-    )
-    all_cells = jax.vmap(one, (None, 0, 0, axes), axes)
-    inside = jax.lax.fori_loop(
-        first, until, lambda count, cell: all_cells(count, settings, tolerance, cell), inside
-    )
-    width = len(tolerance)
-    cells = each(
-        lambda a, leaf: (
-            leaf
-            if leaf is None
-            else jnp.full(width, leaf)
-            if a is None
-            else jnp.moveaxis(leaf, a, 0)
-        ),
-        inside,
-    )
-    return gathered((cells.state, cells.last_above, jnp.stack(cells.record, axis=1)), devices)
-
-
-def _shared_counts(one: Any, settings: Settings, tolerance: Array, cells: _Cell, axis: int) -> Any:
-    """vmap's axes. One count, such as Adam's, serves all cells, and spares each a power."""
-    apart = jax.tree.map(lambda _: axis, cells)
-    counts = jax.tree.map(
-        lambda a: None if a.ndim == 1 and a.dtype == "int32" else 0, cells.state.memory
-    )
-    if len(jax.tree.leaves(counts)) == len(jax.tree.leaves(cells.state.memory)):
-        return apart
-    trial = _Cell(State(0, counts), 0, 0)  # type: ignore[arg-type]
-    memory = jax.tree.map(
-        lambda a: a[0] if a.ndim == 1 and a.dtype == "int32" else a, cells.state.memory
-    )
-    try:
-        jax.eval_shape(
-            jax.vmap(one, (0, 0, trial), trial),
-            settings,
-            tolerance,
-            cells._replace(state=State(cells.state.x, memory)),
-        )
-    except ValueError:  # a count can differ between cells, as a line search's does
-        return apart
-    return apart._replace(state=State(apart.state.x, jax.tree.map(lambda _: axis, counts)))

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from gdjax._types import Function, Loss, Point, Table, Vector
-from gdjax.cells import Settings, run_cells
+from gdjax.cell_loop import Settings
+from gdjax.cells import run_cells
 from gdjax.inputs import as_count, require_room, without_learning_rate
 from gdjax.messages import say
 from gdjax.methods import Method, Optimizer, as_method

@@ -214,6 +214,27 @@ def test_a_scoped_precision_reaches_the_worker_threads():
 EDITS = {
     "f": lambda k: {"f": lambda x: jnp.where(x > k, x**k, jax.nn.softplus(k * x)).sum() / (k + 4)},
     "a jitted f": lambda k: {"f": jax.jit(lambda x: jnp.sum((x - k) ** 4))},
+    "scan": lambda k: {
+        "f": lambda x: jax.lax.scan(
+            lambda c, t: (c + k * jnp.sin(t * c), c @ c / k), x, np.linspace(0, k, 4), reverse=True
+        )[1].sum()
+    },
+    "fori_loop": lambda k: {
+        "f": lambda x: jax.lax.fori_loop(0, 2, lambda i, c: c + x[i] ** 2 * jnp.full(2, k)[i], 0)
+    },
+    "while_loop": lambda k: {
+        "f": lambda x: jax.lax.while_loop(lambda c: c < 9 * k, lambda c: c * k, 1.0) * (x @ x) / 99
+    },
+    "switch in a scan": lambda k: {
+        "f": lambda x: jax.lax.map(
+            lambda i: jax.lax.switch(
+                i, [lambda: k * x[0], lambda: k + 1, lambda: jnp.cos(x / k)[1]]
+            ),
+            np.arange(3),
+        ).prod()
+    },
+    "checkpoint": lambda k: {"f": jax.checkpoint(lambda x: jnp.sum((x - k) ** 2))},
+    "a wrapped optimizer": lambda k: {"optimizer": optax.apply_if_finite(optax.adam(k / 50), 3)},
     "formula": lambda k: {"f": f"(x - {k})^2 + {k} exp(y / {k})"},
     "optimizer": lambda k: {"optimizer": optax.adamw(k / 50, b1=k / 4, weight_decay=k / 9)},
     "schedule": lambda k: {

@@ -160,15 +160,15 @@ def test_new_values_compile_nothing(compilations):
 def test_the_grid_is_sharded_over_all_devices():
     code = """
 import gdjax as gd, numpy as np, optax
-from gdjax import cells
+from gdjax import cell_loop
 import jax
-seen, spread = set(), cells.spread
+seen, spread = set(), cell_loop.spread
 def spy(tree, devices):
     tree = spread(tree, devices)
     note = lambda sharding: seen.update(() if sharding.is_fully_replicated else sharding.device_set)
     jax.debug.inspect_array_sharding(tree[-1], callback=note)
     return tree
-cells.spread = spy
+cell_loop.spread = spy
 for count in (1, 7, 9001):
     rates = np.linspace(0.01, 0.2, count)
     over = {"learning_rate": rates}

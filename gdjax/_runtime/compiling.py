@@ -10,28 +10,31 @@ from gdjax._runtime.devices import LARGE, on_device, usable_devices
 from gdjax._runtime.tracing import under_transformation
 from gdjax._types import Function
 
+CpuOptions = tuple[tuple[str, Hashable], ...]  # for the compiler, as names and values
+
 CACHED_PROGRAMS = 96
 # Keeps numbers under 2.2e-308, as Python does, where XLA would flush them to 0.
 # The compiler has no way to ask whether it knows an option, so the version decides.
-_CPU_OPTIONS = {"xla_cpu_ftz": False} if jax.__version_info__ >= (0, 10) else {}
+_CPU_OPTIONS: CpuOptions = (("xla_cpu_ftz", False),) if jax.__version_info__ >= (0, 10) else ()
 
 
 @functools.lru_cache(maxsize=CACHED_PROGRAMS)
 def _compiled(
-    function: Function, structure: Any, _types: Hashable, options: Any, platform: str
+    function: Function, structure: Any, _types: Hashable, options: Any, compiler_options: Any
 ) -> Function:
     def flat(*leaves: object) -> object:
         return function(*structure.unflatten(leaves), **dict(options))
 
-    return jax.jit(flat, compiler_options=_CPU_OPTIONS if platform == "cpu" else None)
+    return jax.jit(flat, compiler_options=dict(compiler_options) or None)
 
 
-def _look_up(function: Function, inputs: object, options: dict[str, Hashable]) -> Function:
+def _look_up(
+    function: Function, inputs: object, options: dict[str, Hashable], for_cpu: CpuOptions = ()
+) -> Function:
     leaves, structure = jax.tree.flatten(inputs)
     types = tuple([(getattr(a, "shape", ()), getattr(a, "dtype", None)) for a in leaves])
-    return _compiled(
-        function, structure, types, tuple(options.items()), usable_devices()[0].platform
-    )
+    compiler_options = _CPU_OPTIONS + for_cpu if usable_devices()[0].platform == "cpu" else ()
+    return _compiled(function, structure, types, tuple(options.items()), compiler_options)
 
 
 def run_compiled(function: Function, *inputs: object, **options: Hashable) -> Any:
@@ -41,14 +44,16 @@ def run_compiled(function: Function, *inputs: object, **options: Hashable) -> An
     return _look_up(function, inputs, options)(*jax.tree.leaves(inputs))
 
 
-def bind_compiled(function: Function, shared: object, **options: Hashable) -> Function:
+def bind_compiled(
+    function: Function, shared: object, for_cpu: CpuOptions = (), **options: Hashable
+) -> Function:
     """`function(shared, ...)` for many calls, with further inputs of one shape each time."""
     compiled: list[Function] = []
     constants = jax.tree.leaves(shared)
 
     def call(*inputs: object) -> object:
         if not compiled:
-            compiled.append(_look_up(function, (shared, *inputs), options))
+            compiled.append(_look_up(function, (shared, *inputs), options, for_cpu))
             if any(getattr(leaf, "size", 1) >= LARGE for leaf in constants):
                 constants[:] = on_device(constants)
         return compiled[0](*constants, *jax.tree.leaves(inputs))

@@ -1,6 +1,6 @@
 """Takes the constants out of a traced program, so that they can be passed when it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,21 +11,10 @@ from jax.extend import core
 from gdjax._types import Array
 
 Atom = core.Var | core.Literal
+# From an inner program to one that takes its constants first, and the variables that hold them.
+Opener = Callable[[core.ClosedJaxpr], tuple[core.Jaxpr, list[core.Var]]]
 # Whole numbers in these operations are counts, as in a schedule. Elsewhere they are indices.
-_COUNTING = {
-    "add",
-    "sub",
-    "min",
-    "max",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "div",
-    "rem",
-    "mul",
-    "convert_element_type",
-}
+_COUNTING = frozenset("add sub mul div rem min max lt le gt ge convert_element_type".split())
 # The compiler turns these powers into products and roots, which are faster and round better.
 _SIMPLE_POWERS = (-1.0, -0.5, 0.5, 1.0, 2.0, 3.0)
 
@@ -33,7 +22,8 @@ _SIMPLE_POWERS = (-1.0, -0.5, 0.5, 1.0, 2.0, 3.0)
 def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], list[Array]]:
     """The same program, taking its floats and then its arrays ahead of its inputs.
 
-    Jitted functions are written out in place, so that their constants come out too.
+    Jitted functions are written out in place, and loops and branches get further inputs, so that
+    their constants come out too.
     """
     floats: dict[core.Var, float] = {}
     arrays: dict[core.Var, Array] = {}
@@ -59,6 +49,11 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
             return atom
         return new_input(kind, atom.val) if _is_float(kind) or operation in _COUNTING else atom
 
+    def opened(program: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[core.Var]]:
+        jaxpr, numbers, tables = lift_constants(program)
+        pairs = zip(jaxpr.invars, [*numbers, *tables], strict=False)
+        return jaxpr, [new_input(variable.aval, value) for variable, value in pairs]
+
     def write_out(program: core.ClosedJaxpr, inputs: Sequence[Atom]) -> list[Atom]:
         jaxpr = program.jaxpr
         constants = [
@@ -76,7 +71,9 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
             else:
                 operands = [lifted(atom, name, i) for i, atom in enumerate(operands)]
                 results = [core.Var(variable.aval) for variable in equation.outvars]
-                equations.append(equation.replace(invars=operands, outvars=results))
+                new = equation.replace(invars=operands, outvars=results)
+                is_nest = name in _NESTS and not equation.effects
+                equations.append(_NESTS[name](new, opened) if is_nest else new)
             names.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
@@ -85,6 +82,65 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
     names = old.debug_info._replace(arg_names=None)
     jaxpr = core.Jaxpr([], [*floats, *arrays, *old.invars], outputs, equations, old.effects, names)
     return jaxpr, list(floats.values()), list(arrays.values())
+
+
+def _lift_cond(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+    """Every branch takes the constants of all the branches, and reads only its own."""
+    parts = [opened(branch) for branch in equation.params["branches"]]
+    constants, branches = [variable for _, own in parts for variable in own], []
+    for jaxpr, own in parts:
+        inside = dict(zip(own, jaxpr.invars, strict=False))
+        first = [inside.get(variable) or core.Var(variable.aval) for variable in constants]
+        wider = jaxpr.replace(invars=[*first, *jaxpr.invars[len(own) :]])
+        branches.append(core.ClosedJaxpr(wider, []))
+    index, *operands = equation.invars
+    settings = equation.params | {"branches": tuple(branches)}
+    return equation.replace(invars=[index, *constants, *operands], params=settings)
+
+
+def _lift_while(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+    settings, operands, left = dict(equation.params), [], equation.invars
+    for part in ("cond", "body"):
+        jaxpr, constants = opened(settings[f"{part}_jaxpr"])
+        count = settings[f"{part}_nconsts"]
+        operands, left = [*operands, *constants, *left[:count]], left[count:]
+        settings[f"{part}_jaxpr"] = core.ClosedJaxpr(jaxpr, [])
+        settings[f"{part}_nconsts"] = count + len(constants)
+    return equation.replace(invars=[*operands, *left], params=settings)
+
+
+def _lift_checkpoint(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+    jaxpr, constants = opened(core.ClosedJaxpr(equation.params["jaxpr"], []))
+    settings = equation.params | {
+        "jaxpr": jaxpr,
+        "prevent_cse": bool(equation.params["prevent_cse"]),
+    }
+    return equation.replace(invars=[*constants, *equation.invars], params=settings)
+
+
+def _lift_scan(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+    """JAX's versions lay a scan's settings out in different ways, so it is made anew."""
+    body, constants = opened(equation.params["jaxpr"])
+    operands = [*constants, *equation.invars]
+    settings = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    carried, end = unstacked(equation.outvars, body.outvars), unstacked(operands, body.invars)
+
+    def scan(*inputs: Array) -> object:
+        def one(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
+            results = jax.core.eval_jaxpr(body, [], *inputs[: end - carried], *carry, *row)
+            return results[:carried], results[carried:]
+
+        return jax.lax.scan(one, list(inputs[end - carried : end]), inputs[end:], **settings)
+
+    whole = jax.make_jaxpr(jax.jit(scan))(*(atom.aval for atom in operands)).jaxpr.eqns[0]
+    return whole.replace(invars=operands, outvars=equation.outvars)
+
+
+_NESTS = {"cond": _lift_cond, "while": _lift_while, "remat2": _lift_checkpoint, "scan": _lift_scan}
 
 
 def _is_float(kind: Any) -> bool:

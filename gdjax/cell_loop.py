@@ -1,0 +1,112 @@
+"""A sweep's compiled loop: the step of `descend` under `vmap`, for one chunk of cells."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from gdjax._runtime.compiling import bind_compiled
+from gdjax._runtime.devices import gathered, spread
+from gdjax._runtime.scalarizing import MOST_NUMBERS, call_on_scalars, put_together, taken_apart
+from gdjax._types import Array, Function, Vector
+from gdjax.descent import advance
+from gdjax.plan import Plan, State
+from gdjax.points import count_components
+from gdjax.status import goes_on
+
+Settings = dict[str, Vector]  # one entry for each cell; under "x0", a flat start
+# Long rows suit the widest instructions, and the chunks keep every core busy already.
+_FOR_ROWS = (
+    ("xla_cpu_prefer_vector_width", 512),
+    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+)
+
+
+def suits_scalars(plan: Plan, cells: int) -> bool:
+    """Whether to write the step out for each of its numbers, which takes longer to compile."""
+    program, update = plan.stage.objective.value.program, plan.stage.update
+    size = count_components(program.inputs)
+    largest = max(size + count_components(update.memory_shapes), program.largest_array)
+    is_small = size <= 12 and largest <= MOST_NUMBERS and plan.work < 2500
+    return cells >= 1000 and is_small and not plan.batch_stages
+
+
+def compiled_loop(plan: Plan, devices: tuple[jax.Device, ...], by_scalars: bool) -> Function:
+    for_cpu = _FOR_ROWS if by_scalars else ()
+    return bind_compiled(_advance_cells, plan, for_cpu, devices=devices, by_scalars=by_scalars)
+
+
+class _Cell(NamedTuple):
+    state: State
+    last_above: Array  # the step after the last one whose gradient norm was over the tolerance
+    record: tuple[Array, ...]  # the value, the gradient norm and the validation loss
+
+
+def _advance_cells(
+    plan: Plan,
+    settings: Settings,
+    state: State,
+    last_above: Array,
+    tolerance: Array,
+    stop: Array,
+    span: Array,
+    orders: Array | None,
+    devices: tuple[jax.Device, ...],
+    by_scalars: bool,
+) -> tuple[State, Array, Array]:
+    """Takes every cell from step `span[0]` up to `span[1]`. The run's last step is `span[2]`."""
+    first, until, last = span
+    settings, state, last_above, tolerance = spread(
+        (settings, state, last_above, tolerance), devices
+    )
+    state = jax.vmap(lambda own, state: plan.varied(own).begun(state, first == 0))(settings, state)
+
+    def one(count: Array, own: Settings, tolerance: Array, cell: _Cell) -> _Cell:
+        after, record = advance(
+            plan.varied(own), cell.state, None if orders is None else orders[count - first]
+        )
+        value, norm = record[:2]
+        goes = goes_on(value, norm, stop) & (count < last)
+        x = jax.tree.map(lambda new, old: jnp.where(goes, new, old), after.x, cell.state.x)
+        kept = tuple(record[: len(cell.record)].astype(tolerance.dtype))
+        return _Cell(
+            State(x, after.memory), jnp.where(norm <= tolerance, cell.last_above, count + 1), kept
+        )
+
+    cells = _Cell(state, last_above, (tolerance,) * (2 + (plan.validation is not None)))
+    axes = _shared_counts(functools.partial(one, first), settings, tolerance, cells)
+    cells = jax.tree.map(lambda part, axis: part[0] if axis is None else part, cells, axes)
+    if by_scalars:
+        cells = jax.vmap(taken_apart, (axes,), axes)(cells)
+    each = functools.partial(call_on_scalars, one) if by_scalars else one
+    all_cells = jax.vmap(each, (None, 0, 0, axes), axes)
+    cells = jax.lax.fori_loop(
+        first, until, lambda count, cell: all_cells(count, settings, tolerance, cell), cells
+    )
+    cells = jax.vmap(put_together, (axes,))(cells)
+    return gathered((cells.state, cells.last_above, jnp.stack(cells.record, axis=1)), devices)
+
+
+def _shared_counts(one: Any, settings: Settings, tolerance: Array, cells: _Cell) -> Any:
+    """vmap's axes. One count, such as Adam's, serves all cells, and spares each a power."""
+    apart = jax.tree.map(lambda _: 0, cells)
+    counts = jax.tree.map(
+        lambda a: None if a.ndim == 1 and a.dtype == "int32" else 0, cells.state.memory
+    )
+    if len(jax.tree.leaves(counts)) == len(jax.tree.leaves(cells.state.memory)):
+        return apart
+    trial = _Cell(State(0, counts), 0, 0)  # type: ignore[arg-type]
+    memory = jax.tree.map(
+        lambda a: a[0] if a.ndim == 1 and a.dtype == "int32" else a, cells.state.memory
+    )
+    try:
+        jax.eval_shape(
+            jax.vmap(one, (0, 0, trial), trial),
+            settings,
+            tolerance,
+            cells._replace(state=State(cells.state.x, memory)),
+        )
+    except ValueError:  # a count can differ between cells, as a line search's does
+        return apart
+    return apart._replace(state=State(apart.state.x, counts))
