@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdjax._runtime.compiling import bind_compiled
+from gdjax._runtime.devices import usable_devices
 from gdjax._runtime.progress import Progress
 from gdjax._runtime.tracing import under_transformation
 from gdjax._types import Array, Function, Vector
 from gdjax.history import History, capacity, make_run, require_room_for_steps
 from gdjax.inputs import as_count
 from gdjax.messages import say
-from gdjax.methods import Method
-from gdjax.plan import Plan, State, make_plan
+from gdjax.methods import Method, first_memory
+from gdjax.plan import Plan, Stage, State, make_plan
 from gdjax.points import flatten
 from gdjax.python_loop import Loop
 from gdjax.run import Run
@@ -104,22 +105,24 @@ def epoch_orders(task: Task) -> Callable[[int, int], Vector | None]:
     return take
 
 
-def _call(
-    plan: Plan, state: State, orders: Array, is_first: Array, scan: Function, steps: int
-) -> object:
+def _call(plan: Plan, state: State, orders: Array, scan: Function, steps: int) -> object:
     # A scan of one step needs no copy of its point, since that is the call's own input.
-    return scan(plan, plan.begun(state, is_first), orders, steps, keep_points=steps > 1)
+    return scan(plan, state, orders, steps, keep_points=steps > 1)
 
 
 def _drive_compiled(
     scan: Function, task: Task, plan: Plan, every: int | None, meter: Meter | None, began: float
 ) -> Run:
     objective, length = task.objective, _scan_length(task, plan)
-    call, orders = bind_compiled(_call, plan, scan=scan, steps=length), epoch_orders(task)
+    # Without `tol`, the verdict takes a few gradients of its own near the end.
+    judges = task.tol is None and plan.work < 1e9
+    probe = (lambda: objective.gradient(objective.start)) if judges else None
+    call = bind_compiled(_call, plan, meanwhile=probe, scan=scan, steps=length)
+    orders = epoch_orders(task)
     tol = NO_TOLERANCE if task.tol is None or (meter and meter.finish_line == "none") else task.tol
     measures = 2 + (task.validation is not None)
-    state = State(objective.x, plan.blank_memory())
-    pending = call(state, orders(length, length), np.True_)
+    state = State(objective.x, first_memory(plan.stage.update, objective.x))
+    pending = call(state, orders(length, length))
     history, ready = History(task, every, pending[1].dtype), time.perf_counter()
     with Progress(task.steps) as progress:
         while True:
@@ -128,7 +131,7 @@ def _drive_compiled(
             is_last = history.count + count > task.steps
             # The next call runs while this one's record is read, unless f calls back to Python.
             ahead = not is_last and plan.work < 1e9 and (history.count > 0 or plan.batch_stages)
-            pending = call(state, orders(length, length), np.False_) if ahead else None
+            pending = call(state, orders(length, length)) if ahead else None
             rows = np.asarray(rows)[:count]
             if not (going := goes_on(rows[:, 0], rows[:, 1], tol)).all():
                 rows, is_last = rows[: going.argmin() + 1], True
@@ -143,7 +146,7 @@ def _drive_compiled(
                 )
             if is_last:
                 break
-            pending = pending or call(state, orders(length, length), np.False_)
+            pending = pending or call(state, orders(length, length))
             progress.add(count)
     if meter is not None:  # a compiled run is timed whole, and its time is spread evenly
         calls = np.arange(history.count) * task.batches.per_epoch

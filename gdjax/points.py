@@ -1,6 +1,5 @@
 """Points as the kit holds them: an array of floats, or a pytree of such arrays."""
 
-import contextlib
 import functools
 import math
 import numbers
@@ -44,17 +43,18 @@ def _without_tensors(value: Any) -> Any:
     return value
 
 
+def _plain_floats(value: Any) -> Array | None:
+    """A short cut for the usual list or array of float64, which a Python loop meets on every step."""
+    if type(value) is list and value and type(value[0]) is float and set(map(type, value)) == {float}:
+        value = np.array(value)
+    is_plain = type(value) is np.ndarray and value.dtype is _FLOAT64 and CONFIG.jax_enable_x64
+    return value if is_plain else None
+
+
 def as_floats(value: Any, name: str) -> Array:
     """One array of floats. Arrays that hold floats already keep their precision."""
-    if (
-        type(value) is list
-        and value
-        and type(value[0]) is float
-        and all(type(n) is float for n in value)
-    ):
-        value = np.array(value)
-    if type(value) is np.ndarray and value.dtype == _FLOAT64 and CONFIG.jax_enable_x64:
-        return value
+    if (plain := _plain_floats(value)) is not None:
+        return plain
     if np.ma.is_masked(value):
         value = value.astype(float).filled(np.nan)
     try:
@@ -153,10 +153,8 @@ def as_start(value: Point, name: str = "x0") -> Point:
 
 def shaped_like(x: Point, value: Point, name: str, x_name: str = "x") -> Point:
     """`value` as a point with the structure and shapes of `x`. Nothing is broadcast."""
-    if type(x) is np.ndarray:  # the usual case, which a Python loop meets on every step
-        with contextlib.suppress(ValueError, TypeError):
-            if (array := as_floats(value, name)).shape == x.shape:
-                return array
+    if type(x) is np.ndarray and (array := _plain_floats(value)) is not None and array.shape == x.shape:
+        return array
     structure: Any
     leaves, structure = jax.tree.flatten(x)
     for is_converted in (False, True):  # a model's gradient may hold leaves that x leaves out
@@ -233,6 +231,8 @@ def flatten(point: Point, batch_axes: int = 0, xp: Any = np) -> Array:
 def unflatten(flat: Array, like: Point, dtype: DTypeLike | None = None) -> Point:
     """The inverse of `flatten`. Leading axes of `flat` become leading axes of every leaf."""
     if isinstance(like, np.ndarray):
+        if like.ndim == 1 and dtype is None and flat.dtype is like.dtype:
+            return flat
         return flat.reshape(flat.shape[:-1] + like.shape).astype(dtype or like.dtype, copy=False)
     leaves, structure = jax.tree.flatten(like)
     parts, start = [], 0

@@ -68,6 +68,12 @@ class Loop:
     def gradient(self, x: Vector) -> Vector:
         return self._ask(x, 1).copy()  # type: ignore[union-attr]
 
+    def here(self) -> tuple[float, Vector]:
+        """The value and the gradient that `arrive` has just found, charged as one call of each."""
+        self.calls[0] += 1
+        self.calls[1] += 1
+        return self._known  # type: ignore[return-value]
+
     def hessian_times(self, x: Vector, vector: Vector) -> Vector:
         """Counted as one gradient, which is about what it costs."""
         self.calls[1] += 1
@@ -106,7 +112,7 @@ class Loop:
         return not self._finished
 
     def _record(self, step: int, x: Vector, value: float, gradient: Vector) -> bool:
-        squares = float(gradient @ gradient)
+        squares = float(gradient.dot(gradient))
         norm = math.sqrt(squares) if 1e-30 < squares < 1e30 else float(length(gradient))
         measures = [value, norm]
         if self.task.validation is not None:

@@ -250,3 +250,12 @@ def test_bad_input_names_the_remedy(change, message):
     with pytest.raises((ValueError, TypeError), match=message) as caught:
         gd.descend(**{"f": bowl, "x0": [1, 2], "step_size": -0.1} | change)
     assert len(str(caught.value)) < 220
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("make", [optax.adam, optax.nadam])
+def test_a_long_run_begins_with_the_bits_of_a_shorter_one(make, dtype):
+    """The two are compiled apart, since their scans differ in length."""
+    given = {"x0": np.array([-1.2, 1], dtype), "optimizer": make(1e-4, b2=0.99)}
+    short, long = (gd.descend("(1-x)^2 + 9(y-x^2)^2", steps=n, **given) for n in (9000, 12_000))
+    np.testing.assert_array_equal(long.path[:9001], short.path)

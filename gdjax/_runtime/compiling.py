@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 
-from gdjax._runtime.devices import LARGE, on_device, usable_devices
+from gdjax._runtime.devices import LARGE, on_device, usable_devices, with_this_threads_settings
 from gdjax._runtime.tracing import under_transformation
 from gdjax._types import Function
 
@@ -45,18 +46,32 @@ def run_compiled(function: Function, *inputs: object, **options: Hashable) -> An
 
 
 def bind_compiled(
-    function: Function, shared: object, for_cpu: CpuOptions = (), **options: Hashable
+    function: Function,
+    shared: object,
+    for_cpu: CpuOptions = (),
+    meanwhile: Function | None = None,
+    **options: Hashable,
 ) -> Function:
-    """`function(shared, ...)` for many calls, with further inputs of one shape each time."""
+    """`function(shared, ...)` for many calls, with further inputs of one shape each time.
+
+    If it has to be compiled, `meanwhile` runs on another core, to compile what is needed next.
+    """
     compiled: list[Function] = []
     constants = jax.tree.leaves(shared)
 
     def call(*inputs: object) -> object:
+        leaves = jax.tree.leaves(inputs)
         if not compiled:
+            misses = _compiled.cache_info().misses
             compiled.append(_look_up(function, (shared, *inputs), options, for_cpu))
             if any(getattr(leaf, "size", 1) >= LARGE for leaf in constants):
                 constants[:] = on_device(constants)
-        return compiled[0](*constants, *jax.tree.leaves(inputs))
+            if meanwhile is not None and _compiled.cache_info().misses > misses:
+                compiled[0].lower(*constants, *leaves)  # type: ignore[attr-defined]
+                with ThreadPoolExecutor(1) as pool:  # only now, since lowering holds Python's lock
+                    pool.submit(with_this_threads_settings(meanwhile))
+                    return compiled[0](*constants, *leaves)
+        return compiled[0](*constants, *leaves)
 
     return call
 

@@ -11,6 +11,7 @@ from jax.extend import core
 from gdjax._types import Array
 
 Atom = core.Var | core.Literal
+Equation = Any  # a core.JaxprEqn, whose `replace` has no type
 # From an inner program to one that takes its constants first, and the variables that hold them.
 Opener = Callable[[core.ClosedJaxpr], tuple[core.Jaxpr, list[core.Var]]]
 # Whole numbers in these operations are counts, as in a schedule. Elsewhere they are indices.
@@ -84,7 +85,7 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
     return jaxpr, list(floats.values()), list(arrays.values())
 
 
-def _lift_cond(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+def _lift_cond(equation: Equation, opened: Opener) -> Equation:
     """Every branch takes the constants of all the branches, and reads only its own."""
     parts = [opened(branch) for branch in equation.params["branches"]]
     constants, branches = [variable for _, own in parts for variable in own], []
@@ -98,8 +99,9 @@ def _lift_cond(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
     return equation.replace(invars=[index, *constants, *operands], params=settings)
 
 
-def _lift_while(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
-    settings, operands, left = dict(equation.params), [], equation.invars
+def _lift_while(equation: Equation, opened: Opener) -> Equation:
+    settings, left = dict(equation.params), equation.invars
+    operands: list[Atom] = []
     for part in ("cond", "body"):
         jaxpr, constants = opened(settings[f"{part}_jaxpr"])
         count = settings[f"{part}_nconsts"]
@@ -109,7 +111,7 @@ def _lift_while(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
     return equation.replace(invars=[*operands, *left], params=settings)
 
 
-def _lift_checkpoint(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+def _lift_checkpoint(equation: Equation, opened: Opener) -> Equation:
     jaxpr, constants = opened(core.ClosedJaxpr(equation.params["jaxpr"], []))
     settings = equation.params | {
         "jaxpr": jaxpr,
@@ -118,7 +120,7 @@ def _lift_checkpoint(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
     return equation.replace(invars=[*constants, *equation.invars], params=settings)
 
 
-def _lift_scan(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
+def _lift_scan(equation: Equation, opened: Opener) -> Equation:
     """JAX's versions lay a scan's settings out in different ways, so it is made anew."""
     body, constants = opened(equation.params["jaxpr"])
     operands = [*constants, *equation.invars]
@@ -134,7 +136,7 @@ def _lift_scan(equation: core.JaxprEqn, opened: Opener) -> core.JaxprEqn:
             results = jax.core.eval_jaxpr(body, [], *inputs[: end - carried], *carry, *row)
             return results[:carried], results[carried:]
 
-        return jax.lax.scan(one, list(inputs[end - carried : end]), inputs[end:], **settings)
+        return jax.lax.scan(one, list(inputs[end - carried : end]), list(inputs[end:]), **settings)
 
     whole = jax.make_jaxpr(jax.jit(scan))(*(atom.aval for atom in operands)).jaxpr.eqns[0]
     return whole.replace(invars=operands, outvars=equation.outvars)

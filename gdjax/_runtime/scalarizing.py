@@ -7,7 +7,7 @@ and sums its rows slowly. Taken apart, each number becomes one long row, which i
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +85,7 @@ def _evaluate(jaxpr: core.Jaxpr, constants: Sequence[Array], inputs: Sequence[An
 
     def read(atoms: Sequence[Any]) -> list[Any]:
         return [
-            np.asarray(a.val, a.aval.dtype) if isinstance(a, core.Literal) else values[a]
+            np.asarray(a.val, cast(Any, a.aval).dtype) if isinstance(a, core.Literal) else values[a]
             for a in atoms
         ]
 

@@ -5,12 +5,12 @@ from typing import TypeAlias
 from gdjax._types import Optax, OwnMethod
 from gdjax.inputs import as_number
 from gdjax.messages import say
-from gdjax.methods.method import Method, Update
+from gdjax.methods.method import Method, Update, first_memory
 from gdjax.methods.optax_adapter import OptaxMethod
 from gdjax.methods.own import GeneratorMethod, is_own_method
 from gdjax.methods.signed_step import SignedStep
 
-__all__ = ["Method", "Optimizer", "Update", "as_method"]
+__all__ = ["Method", "Optimizer", "Update", "as_method", "first_memory"]
 
 Optimizer: TypeAlias = Optax | OwnMethod | Method
 

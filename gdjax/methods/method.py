@@ -3,6 +3,10 @@
 import abc
 from typing import Any, Protocol, Self
 
+import jax
+import jax.numpy as jnp
+
+from gdjax._runtime.compiling import run_compiled
 from gdjax._types import Array, Point, Rows, Vector
 from gdjax.messages import say
 from gdjax.objective import Traced
@@ -33,6 +37,23 @@ class Update(Protocol):
         /,
     ) -> tuple[Point, Any]:
         """The next point and memory. Only a line search needs the last three."""
+
+
+def first_memory(update: Update, x: Point) -> Any:
+    """It has a small program of its own, which serves every function that x may be the start of."""
+    is_empty = not jax.tree.leaves(update.memory_shapes)
+    return update.memory_shapes if is_empty else run_compiled(_start, update, x)
+
+
+def _start(update: Update, x: Point) -> Any:
+    return firmly_typed(update.start(x))
+
+
+def firmly_typed(memory: Any) -> Any:
+    """JAX compiles again when a Python number in the state turns into an array."""
+    return jax.tree.map(
+        lambda a: a.astype(a.dtype) if a.weak_type else a, jax.tree.map(jnp.asarray, memory)
+    )
 
 
 class Method(abc.ABC):

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import bind_compiled, run_compiled
+from gdjax._runtime.compiling import bind_compiled
 from gdjax._runtime.tracing import Snapshot, snapshot
 from gdjax._types import Array, Function, Point
 from gdjax.lesson import rounded
 from gdjax.messages import say
 from gdjax.methods import line_search
-from gdjax.methods.method import Method
+from gdjax.methods.method import Method, firmly_typed, first_memory
 from gdjax.points import flatten, unflatten
 from gdjax.python_loop import Loop
 
@@ -189,7 +189,7 @@ class OptaxMethod(Method):
             else:
                 update = self.compiled(like, oracle)
                 take = bind_compiled(_flat_step, (update, oracle if searches else None))
-                memory = run_compiled(_first_memory, update, like)
+                memory = first_memory(update, like)
             # A line search ends on the next point, so a step need not evaluate it again.
             reuses = searches and line_search.keeps_last_trial(memory) and not loop.batch
             for count in itertools.count():
@@ -216,18 +216,7 @@ def _flat_step(
     update, oracle = method
     like = update.init.program.inputs[1]
     x, memory = update(unflatten(x, like), unflatten(gradient, like), memory, value, oracle, ())
-    return flatten(x, xp=jnp), _firmly_typed(memory)
-
-
-def _first_memory(update: OptaxUpdate, x: Point) -> Any:
-    return _firmly_typed(update.start(x))
-
-
-def _firmly_typed(memory: Any) -> Any:
-    """JAX compiles again when a Python number in the state turns into an array."""
-    return jax.tree.map(
-        lambda a: a.astype(a.dtype) if a.weak_type else a, jax.tree.map(jnp.asarray, memory)
-    )
+    return flatten(x, xp=jnp), firmly_typed(memory)
 
 
 def _require_optimizer(optimizer: object) -> None:

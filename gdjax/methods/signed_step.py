@@ -29,10 +29,9 @@ class SignedStep(Method):
 
     def run(self, loop: Loop) -> str:
         x = loop.start
-        while True:
-            loop.value(x)
-            if not loop.arrive(x := self(x, loop.gradient(x))[0]):
-                return ""
+        while loop.arrive(x := self(x, loop.here()[1])[0]):
+            pass
+        return ""
 
     def compiled(self, *_: object) -> Self:
         return self

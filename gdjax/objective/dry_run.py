@@ -7,6 +7,7 @@ on arrays to the rule in `broadcasting`.
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,9 +33,15 @@ _BLANKS = ("zeros", "empty")
 class Tally:
     """Counts operations on single numbers, and ends the call at the `most` that matter."""
 
-    def __init__(self, most: float) -> None:
+    def __init__(self, most: float, reach: Reach) -> None:
         self.operations, self.most = 0, most
-        self.wanted_floats: set[int] = set()  # the globals of the code that called float() or math
+        self.needs_floats = False  # whether the user's own code passed x to the math module
+        self._users = set(map(id, reach.namespaces)) if "math" in reach.libraries else set()
+
+    def note_float(self, callers_globals: object) -> None:
+        self.needs_floats |= id(callers_globals) in self._users
+        if self.needs_floats and self.most < math.inf:  # it cannot compile, so counting is over
+            raise InterruptedError
 
 
 class _Watched(np.ndarray[Any, Any]):
@@ -67,7 +74,7 @@ class _Watched(np.ndarray[Any, Any]):
         self.origin = combine("setitem", operands, (0,))
 
     def __float__(self) -> float:
-        self.tally.wanted_floats.add(id(inspect.currentframe().f_back.f_globals))  # type: ignore[union-attr]
+        self.tally.note_float(inspect.currentframe().f_back.f_globals)  # type: ignore[union-attr]
         return float(self.view(np.ndarray))
 
     def __iter__(self) -> Iterator[Any]:

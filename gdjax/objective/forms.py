@@ -65,7 +65,8 @@ class Form(NamedTuple):
     def give(self, x: Point, lists: "ListWatch | None" = None) -> Point:
         """A new copy of x in this form, so that the code which gets it cannot change ours."""
         if isinstance(x, np.ndarray):
-            return self._leaf(x, self.kinds[0], lists)
+            is_plain = self.kinds[0] == "list" and lists is None and type(x) is np.ndarray
+            return x.tolist() if is_plain else self._leaf(x, self.kinds[0], lists)
         leaves, structure = jax.tree.flatten(x)
         parts = [
             self._leaf(leaf, kind, lists) for leaf, kind in zip(leaves, self.kinds, strict=True)

@@ -72,7 +72,8 @@ class UserFunction:
 
     def raw(self, point: Point, *rows: Array) -> Any:
         """The function's own result, at a point that is already in the user's form."""
-        return self.function(point, *self.form.give_rows(rows or self.data), *self._plain[1])
+        rows = self.form.give_rows(rows or self.data) if rows or self.data else ()
+        return self.function(point, *rows, *self._plain[1])
 
     def __call__(self, x: Point, *rows: Array) -> Point:
         """A plain call. An error that says x is outside the function's domain is left to rise."""
@@ -209,12 +210,11 @@ class UserFunction:
         if not self.is_users or "torch" in self.given.kinds or under_transformation():
             return 0
         has_arrays = "numpy" in self.reach.libraries or bool(self.data) or not self.given.has_lists
-        tally = Tally(math.inf if has_arrays else 10 * MOST_SCALAR_OPERATIONS)
+        tally = Tally(math.inf if has_arrays else 10 * MOST_SCALAR_OPERATIONS, self.reach)
         form = self.given if self._joins_lists else self.given.all_as("numpy")
         with self.trial(), watching_numpy(self.x, self.reach, tally) as watched:
             self._rehearse(form.give(watched))
-        wants_floats = not tally.wanted_floats.isdisjoint(map(id, self.reach.namespaces))
-        if wants_floats and "math" in self.reach.libraries:  # a trace would fail, and slowly
+        if tally.needs_floats:  # a trace would fail, and slowly
             self.untraceable, self._needs_floats = errors.uses("`math`, `float`, `int`"), True
         return tally.operations
 
