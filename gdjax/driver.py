@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdjax._runtime.compiling import bind_compiled
-from gdjax._runtime.devices import usable_devices
 from gdjax._runtime.progress import Progress
 from gdjax._runtime.tracing import under_transformation
 from gdjax._types import Array, Function, Vector
@@ -22,7 +21,7 @@ from gdjax.history import History, capacity, make_run, require_room_for_steps
 from gdjax.inputs import as_count
 from gdjax.messages import say
 from gdjax.methods import Method, first_memory
-from gdjax.plan import Plan, Stage, State, make_plan
+from gdjax.plan import Plan, State, make_plan
 from gdjax.points import flatten
 from gdjax.python_loop import Loop
 from gdjax.run import Run

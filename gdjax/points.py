@@ -45,7 +45,12 @@ def _without_tensors(value: Any) -> Any:
 
 def _plain_floats(value: Any) -> Array | None:
     """A short cut for the usual list or array of float64, which a Python loop meets on every step."""
-    if type(value) is list and value and type(value[0]) is float and set(map(type, value)) == {float}:
+    if (
+        type(value) is list
+        and value
+        and type(value[0]) is float
+        and set(map(type, value)) == {float}
+    ):
         value = np.array(value)
     is_plain = type(value) is np.ndarray and value.dtype is _FLOAT64 and CONFIG.jax_enable_x64
     return value if is_plain else None
@@ -153,7 +158,11 @@ def as_start(value: Point, name: str = "x0") -> Point:
 
 def shaped_like(x: Point, value: Point, name: str, x_name: str = "x") -> Point:
     """`value` as a point with the structure and shapes of `x`. Nothing is broadcast."""
-    if type(x) is np.ndarray and (array := _plain_floats(value)) is not None and array.shape == x.shape:
+    if (
+        type(x) is np.ndarray
+        and (array := _plain_floats(value)) is not None
+        and array.shape == x.shape
+    ):
         return array
     structure: Any
     leaves, structure = jax.tree.flatten(x)

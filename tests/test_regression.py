@@ -467,3 +467,30 @@ def test_columns_are_matched_by_name():
 def test_bad_validation_is_named(validation):
     with pytest.raises((ValueError, TypeError), match="validation"):
         gd.fit(line, 0.0, (TABLE.x, TABLE.y), validation=validation, **STEP)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (4, 1e-7), (4, 1e90), (1e6, 1), (0, 1e160)])
+def test_large_tables_match_their_oracles_whether_or_not_they_are_copied(offset, scale, order):
+    random = np.random.default_rng(3)
+    Z = random.normal(size=(30_000, 9)) + 0.9 * random.normal(size=(30_000, 1))
+    y = Z @ random.normal(size=9) + random.logistic(size=30_000)
+    X = np.asarray((Z + offset) * scale, order=order)
+    before = X.copy()
+    line, curve = gd.fit_linear(X, y), gd.fit_logistic(X, y > 0)
+    theirs = linear_model.LogisticRegression(C=1e300, tol=1e-12, solver="newton-cholesky")
+    np.testing.assert_allclose(curve.coefficients * scale, theirs.fit(Z, y > 0).coef_[0], rtol=1e-7)
+    theirs = linear_model.LinearRegression().fit(Z, y)
+    np.testing.assert_allclose(line.predict(X), theirs.predict(Z), atol=1e-7)
+    assert (line.cause, curve.cause, line.notes, curve.notes) == ("converged", "converged", [], [])
+    np.testing.assert_array_equal(X, before)
+
+
+@pytest.mark.parametrize("rows", [300, 60_000])
+def test_a_rare_column_that_one_class_never_has_is_separable(rows):
+    random = np.random.default_rng(4)
+    X, y = random.normal(size=(rows, 5)), random.random(rows) < 0.5
+    X[:, 0], y[:2] = np.arange(rows) < 2, True
+    assert gd.fit_logistic(X, y).cause == "separable"
+    y[0] = False
+    assert gd.fit_logistic(X, y).cause == "converged"

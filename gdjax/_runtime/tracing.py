@@ -156,8 +156,20 @@ def _same_contents(array: Array, other: Array) -> bool:
 def trace(function: Function, *examples: object) -> tuple[core.ClosedJaxpr, object]:
     """JAX's record of `function(*examples)`, with today's globals, and the shapes of its result."""
 
+    failures: list[Exception] = []
+
+    def attempt(*inputs: object) -> object:
+        try:
+            return function(*inputs)
+        except Exception as error:  # JAX would spend longer on its traceback than on the trace
+            failures.append(error)
+            return None
+
     def once() -> tuple[core.ClosedJaxpr, object]:
-        return jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*examples)
+        traced = jax.make_jaxpr(lambda *inputs: attempt(*inputs), return_shape=True)(*examples)
+        if failures:
+            raise failures.pop()
+        return traced
 
     closed, outputs = once()
     if not holds_users_code(closed.jaxpr):

@@ -15,7 +15,7 @@ from gdjax.descent import run_method
 from gdjax.lesson import pure
 from gdjax.methods import Method, as_method
 from gdjax.points import as_floats
-from gdjax.regression.whitening import Whitening, blocks
+from gdjax.regression.whitening import Whitening
 from gdjax.run import Run
 from gdjax.task import Task, as_task
 
@@ -40,15 +40,15 @@ class WhitenedLoss:
         self.offset = 0.0 if logistic else float(y.mean())
         self.y, self._signs = y - self.offset, 2 * y - 1
         self.size = 1.0 if logistic else float(self.y.std())
-        self._columns, self._ridges = self.whitening.columns, self.bend * self.whitening.ridges
-        self.start = np.zeros(len(self._columns))
+        self._ridges = self.bend * self.whitening.ridges
+        self.start = np.zeros(len(self._ridges))
         self._last: Evaluation | None = None
 
     def at(self, w: Vector) -> Evaluation:
         """The value and the gradient share most of their work, so the last point is remembered."""
         w = np.array(w, float)
         if self._last is None or not np.array_equal(w, self._last.w):
-            scores = w @ self._columns
+            scores = self.whitening.scores(w)
             if self.logistic:
                 margins = self._signs * scores
                 odds = np.exp(-abs(margins))
@@ -57,18 +57,15 @@ class WhitenedLoss:
             else:
                 errors = 2 * (scores - self.y)
                 value = errors @ errors / (4 * len(errors))
-            gradient = self._columns @ errors / len(errors) + self._ridges * w
+            gradient = self.whitening.means(errors) + self._ridges * w
             self._last = Evaluation(w, float(value + self._ridges @ w**2 / 2), gradient, errors)
         return self._last
 
     def _inverse_hessian(self, w: Vector) -> Vector:
         if not (self.logistic and w.any()):
             return np.eye(len(w)) / self.bend
-        chances, hessian = abs(self.at(w).errors), np.diag(self._ridges)
-        roots = np.sqrt(chances * (1 - chances) / len(chances))
-        for block in blocks(len(roots), len(w)):
-            weighted = self._columns[:, block] * roots[block]
-            hessian += weighted @ weighted.T
+        chances = abs(self.at(w).errors)
+        hessian = self.whitening.products(chances * (1 - chances)) + np.diag(self._ridges)
         bends, directions = np.linalg.eigh(hessian)
         return np.asarray(directions / np.maximum(bends, 1e-17 * bends[-1]) @ directions.T)
 
@@ -76,18 +73,20 @@ class WhitenedLoss:
         return self.logistic and not self.l2 and bool(abs(self.at(w).errors).max() < 0.5)
 
     def steps(self, w: Vector, f: Function, gradient: Function) -> Iterator[Vector]:
-        """Newton's method. It keeps the same Hessian for as long as that gives good steps."""
+        """Newton's method. A Hessian is costly, so BFGS corrects it while it gives good steps."""
         value, slope = f(w), gradient(w)
         rounding, inverse = 8 * np.finfo(w.dtype).eps * value, self._inverse_hessian(w)
         while not self._splits_the_classes(w):
             step = (inverse @ slope).astype(w.dtype)
             while f(w - step) > value - 1e-4 * slope @ step + rounding:
                 step = step / 2
-            w, before = w - step, np.linalg.norm(slope)
+            w, before = w - step, slope
             value, slope = f(w), gradient(w)
             yield w
-            if np.linalg.norm(slope) > before / 30:
+            if np.linalg.norm(slope) > np.linalg.norm(before) / 2:
                 inverse = self._inverse_hessian(w)
+            elif self.logistic:
+                inverse = _corrected(inverse, step, before - slope)
 
     def _size_near(self, w: Vector) -> float:
         """What a gradient is small beside. Where only l2 holds the classes back, all is tiny."""
@@ -99,7 +98,9 @@ class WhitenedLoss:
         task = as_task(
             _value, self.start, gradient=_gradient, args=self, steps=epochs, tol=share * self.size
         )
-        task = dataclasses.replace(task, batches=Batches((self._columns.T, self.y), len(self.y)))
+        task = dataclasses.replace(
+            task, batches=Batches((self.whitening.data, self.y), len(self.y))
+        )
         run = run_method(task, method := as_method(None, self.steps))
         if self._size_near(run.x) < self.size and (best := self.minimum(run.x)) is not None:
             task = dataclasses.replace(task, tol=100 * share * self._size_near(best))
@@ -116,6 +117,14 @@ class WhitenedLoss:
             w = next(steps, w)
         if self._splits_the_classes(w):
             return None
+        # Along a direction that separates, the slope is at least the least error over √rows.
+        errors, norm = abs(self.at(w).errors), np.linalg.norm(self.at(w).gradient)
+        if (
+            self.logistic
+            and norm <= _SETTLED
+            and errors.min() > 1e3 * _SETTLED * len(errors) ** 0.5
+        ):
+            return w
         step = self._inverse_hessian(w) @ self.at(w).gradient
         if self.logistic and not self.l2 and self._are_separable(-step):
             return None
@@ -126,12 +135,12 @@ class WhitenedLoss:
 
         If there is one, a Newton step from anywhere widens some row's margin by 1 or more.
         """
-        gains = self._signs * (newton_step @ self._columns)
+        gains = self._signs * self.whitening.scores(newton_step)
         if gains.max() < 0.5 or gains.min() > -1e-10 * gains.max():
             return bool(gains.max() >= 0.5)
         from scipy.optimize import linprog
 
-        signed = (self._columns * self._signs).T
+        signed = self.whitening.scores(np.eye(len(newton_step))) * self._signs[:, None]
         found = linprog(-signed.sum(axis=0), -signed, np.zeros(len(signed)), bounds=(-1, 1))
         return bool(found.success and -found.fun > 1e-6 and (signed @ found.x).min() > -1e-10)
 
@@ -140,6 +149,14 @@ class WhitenedLoss:
         found = self.whitening.coefficients(standard)
         found[0] += self.offset
         return found
+
+
+def _corrected(inverse: Vector, step: Vector, change: Vector) -> Vector:
+    """The BFGS update: the nearest inverse Hessian that turns this change of slope into the step."""
+    if (bend := float(step @ change)) <= 0:  # only rounding can do that
+        return inverse
+    turn = np.eye(len(step)) - np.outer(step, change) / bend
+    return np.asarray(turn @ inverse @ turn.T + np.outer(step, step) / bend)
 
 
 @pure
