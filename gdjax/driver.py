@@ -113,9 +113,9 @@ def _drive_compiled(
     scan: Function, task: Task, plan: Plan, every: int | None, meter: Meter | None, began: float
 ) -> Run:
     objective, length = task.objective, _scan_length(task, plan)
+    is_light = plan.work < 1e9  # so f does not call back to Python, and may be called ahead
     # Without `tol`, the verdict takes a few gradients of its own near the end.
-    judges = task.tol is None and plan.work < 1e9
-    probe = (lambda: objective.gradient(objective.start)) if judges else None
+    probe = (lambda: objective.gradient(objective.start)) if is_light and task.tol is None else None
     call = bind_compiled(_call, plan, meanwhile=probe, scan=scan, steps=length)
     orders = epoch_orders(task)
     tol = NO_TOLERANCE if task.tol is None or (meter and meter.finish_line == "none") else task.tol
@@ -128,8 +128,8 @@ def _drive_compiled(
             first, (state, rows) = state.x, pending
             count = min(length, task.steps + 1 - history.count)
             is_last = history.count + count > task.steps
-            # The next call runs while this one's record is read, unless f calls back to Python.
-            ahead = not is_last and plan.work < 1e9 and (history.count > 0 or plan.batch_stages)
+            # The next call runs while this one's record is read.
+            ahead = not is_last and is_light and (history.count > 0 or plan.batch_stages)
             pending = call(state, orders(length, length)) if ahead else None
             rows = np.asarray(rows)[:count]
             if not (going := goes_on(rows[:, 0], rows[:, 1], tol)).all():

@@ -44,7 +44,7 @@ def _without_tensors(value: Any) -> Any:
 
 
 def _plain_floats(value: Any) -> Array | None:
-    """A short cut for the usual list or array of float64, which a Python loop meets on every step."""
+    """A short cut for a list or array of float64, which a Python loop meets on every step."""
     if (
         type(value) is list
         and value

@@ -14,7 +14,7 @@ LAYERS = [
     {"task", "status", "run", "history", "python_loop", "curvature"},
     {"methods", "plan", "driver"},
     {"descent"},
-    {"cells", "ranking", "tuning", "fit", "sweep", "walkthrough"},
+    {"cell_loop", "cells", "ranking", "tuning", "fit", "sweep", "walkthrough"},
     {"gradient_check", "path_check", "parting", "compare"},
     {"diagnosis", "regression"},
     {"plot", "display"},

@@ -146,3 +146,18 @@ def test_a_method_that_cannot_use_batches_says_so():
         lambda w, t: ((w - t) ** 2).mean(), 0, methods, data=np.arange(8), batch_size=2, epochs=2
     )
     assert list(race) == ["step"] and "cannot use batches" in race.failures["bfgs"]
+
+
+@pytest.mark.parametrize("kind", ["bowl", "flat direction", "saddle"])
+def test_newton_in_hundreds_of_dimensions(kind):
+    random = np.random.default_rng(0)
+    axes, units = np.linalg.qr(random.normal(size=(210, 210)))[0], 10 ** random.uniform(-3, 3, 210)
+    levels = np.geomspace(1e-4, 1, 210)
+    levels[0] = {"bowl": 1e-4, "flat direction": 0, "saddle": -1}[kind]
+
+    def f(x):
+        y = axes @ (x * units - 1)
+        return levels @ y**2 + (kind == "saddle") * y[0] ** 4
+
+    run = gd.descend(f, 2 / units, optimizer=gd.newton(), steps=40 if kind == "saddle" else 1)
+    assert run.values[-1] == pytest.approx(-0.25 if kind == "saddle" else 0, abs=1e-12)

@@ -108,7 +108,7 @@ def _on_arrays(equation: core.JaxprEqn, operands: list[Array], within: core.Jaxp
         [core.Var(atom.aval) for atom in atoms] for atoms in (equation.invars, equation.outvars)
     )
     names = within.debug_info._replace(arg_names=None, result_paths=None)
-    alone = equation.replace(invars=inputs, outvars=outputs)
+    alone = equation.replace(invars=[*inputs], outvars=outputs)
     jaxpr = core.Jaxpr([], inputs, outputs, [alone], equation.effects, names)
     return list(jax.core.eval_jaxpr(jaxpr, [], *operands))
 

@@ -9,6 +9,8 @@ import numpy as np
 from gdjax._types import Function, Vector
 from gdjax.curvature import unit_scales
 
+_FEW = 200  # parameters, up to which eigenvalues take less time than loading SciPy
+
 
 class Model(Protocol):
     scales: Vector  # distance is measured as the length of p / scales
@@ -46,6 +48,10 @@ class DenseModel:
     def _inverse(self) -> Function | None:
         """H⁻¹, leaving out flat directions. Unit scales keep its small eigenvalues accurate."""
         scales = unit_scales(self._hessian, self._accuracy)
+        if len(scales) > _FEW and scales.all():
+            is_clear, solve = _by_cholesky(self._hessian * scales * scales[:, None], self._accuracy)
+            if is_clear:
+                return solve and (lambda v: scales * solve(scales * v))
         levels, axes = self._axes(scales)
         flat = abs(levels) <= 4 * self._accuracy * abs(levels).max()
         slopes = self._gradient @ axes
@@ -91,6 +97,25 @@ class DenseModel:
 
     def correction(self, step: Vector, gradient_there: Vector) -> Vector:
         return -self._solve(gradient_there - self._gradient - self._hessian @ step)  # type: ignore[no-any-return]
+
+
+def _by_cholesky(matrix: Vector, accuracy: float) -> tuple[bool, Function | None]:
+    """Whether a matrix is clearly positive or clearly not, and if it is, how to solve with it.
+
+    This takes a tenth of the time that its eigenvalues would.
+    """
+    from scipy.linalg import cho_solve
+
+    def factor(shift: float) -> Vector | None:
+        try:
+            return np.linalg.cholesky(matrix + shift * np.eye(len(matrix)))
+        except np.linalg.LinAlgError:
+            return None
+
+    margin = 8 * accuracy * abs(matrix).sum(axis=0).max()  # no flat direction curves by more
+    if factor(-margin) is None or (lower := factor(0)) is None:
+        return factor(margin) is None, None
+    return True, lambda v: cho_solve((lower.T, False), v, check_finite=False)
 
 
 class ProductModel:

@@ -152,7 +152,7 @@ class WhitenedLoss:
 
 
 def _corrected(inverse: Vector, step: Vector, change: Vector) -> Vector:
-    """The BFGS update: the nearest inverse Hessian that turns this change of slope into the step."""
+    """The BFGS update: the nearest inverse Hessian that turns this change into this step."""
     if (bend := float(step @ change)) <= 0:  # only rounding can do that
         return inverse
     turn = np.eye(len(step)) - np.outer(step, change) / bend

@@ -97,7 +97,7 @@ class Whitening:
             self.data, self._mix = table[:count].T, np.eye(count + 1, count, -1)
 
     def _centred(self, X: Vector) -> tuple[Vector, Vector]:
-        """A row of ones and a row for each column, centred and divided by its span. And the spans."""
+        """A row of ones and a centred row for each column, with the spans that divide them."""
         table = np.empty((X.shape[1] + 1, len(X)))
         table[0] = 1
         for block in _blocks(X):
@@ -112,10 +112,8 @@ class Whitening:
     def scores(self, w: Vector) -> Vector:
         """The new columns times their weights."""
         mixed = self._mix @ w
-        return (
-            np.concatenate([self.data[block] @ mixed[1:] for block in _blocks(self.data)])
-            + mixed[0]
-        )
+        parts = [self.data[block] @ mixed[1:] for block in _blocks(self.data)]
+        return np.asarray(np.concatenate(parts) + mixed[0])
 
     def means(self, weights: Vector) -> Vector:
         """The mean of each new column, with a weight on each row."""
