@@ -47,7 +47,7 @@ def score(name, cases):
             "the remedy": case.solved(end),
             "BFGS": case.solved(_scipy(case, "BFGS")),
             "trust-exact": case.solved(_scipy(case, "trust-exact")),
-            "false comfort": found.cause in ("converged", "precision_floor")
+            "wrongly called converged": found.cause in ("converged", "precision_floor")
             and not case.solved(found.run.values[-1]),
             "worse remedies": bool(end > found.run.values[-1]),
         }

@@ -1,5 +1,6 @@
 """`descend`, and the lesson's loop that it runs: gradient, step, `lax.scan`."""
 
+import dataclasses
 import functools
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 
 from gdjax._types import Array, Loss, Point
 from gdjax.driver import Meter, drive
+from gdjax.formula import order_remark
 from gdjax.inputs import without_learning_rate
 from gdjax.lesson import length, rounded
 from gdjax.methods import Method, Optimizer, as_method
@@ -55,7 +57,9 @@ def descend(
     ('converged', '1.473e-08')
     """
     task = as_task(f, x0, steps=steps, gradient=gradient, args=args, tol=tol, maximize=maximize)
-    return run_method(task, as_method(step_size, optimizer, maximize), every)
+    run = run_method(task, as_method(step_size, optimizer, maximize), every)
+    remark = order_remark(f, x0)
+    return dataclasses.replace(run, note=f"{run.note} {remark}".strip()) if remark else run
 
 
 def run_method(

@@ -1,6 +1,7 @@
 """Reads the plain settings that users pass, such as counts and names, or says what is wrong."""
 
 import functools
+import inspect
 import math
 import numbers
 import re
@@ -83,7 +84,9 @@ def require_function(value: object, name: str) -> None:
 
 
 def without_learning_rate(function: _F) -> _F:
-    """Answers the commonest slip, `learning_rate=`, with the two ways to say it."""
+    """Answers the usual slips in a call: `learning_rate=`, a step with no name, and `steps=`."""
+    parameters = inspect.signature(function).parameters
+    unnamed = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
 
     @functools.wraps(function)
     def checked(*arguments: object, **keywords: object) -> object:
@@ -94,6 +97,10 @@ def without_learning_rate(function: _F) -> _F:
                     "The lesson's own step is signed: step_size=-0.01."
                 )
             )
+        if len(arguments) > unnamed:
+            raise TypeError(say("Give the settings by name, as in step_size=-0.01."))
+        if "steps" in keywords and "steps" not in parameters and "epochs" in parameters:
+            raise TypeError(say("A fit counts passes over the data. Write epochs= for steps=."))
         return function(*arguments, **keywords)
 
     return cast(_F, checked)

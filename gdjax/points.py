@@ -142,6 +142,21 @@ def as_start(value: Point, name: str = "x0") -> Point:
     """A point that is neither empty nor infinite nor NaN."""
     point = as_point(value, name)
     leaves = jax.tree.leaves(point)
+    if not leaves and _comes_from(value, "torch"):
+        raise TypeError(
+            say(
+                "{name} is a torch model. Pass dict(model.named_parameters()), and call the model "
+                "with torch.func.functional_call.",
+                name=name,
+            )
+        )
+    if not leaves and callable(value):
+        raise TypeError(
+            say(
+                "{name} is a function, where the point belongs. Check the order of the arguments.",
+                name=name,
+            )
+        )
     if not any(leaf.size for leaf in leaves):
         raise ValueError(
             say("{name} is empty. Give at least one number, such as [3.0, 4.0].", name=name)

@@ -9,7 +9,7 @@ from gdjax._types import Vector
 from gdjax.lesson import length
 from gdjax.points import epsilon
 from gdjax.run import Run
-from gdjax.status import DIVERGED
+from gdjax.status import CONVERGED, DIVERGED
 
 
 class Cells(NamedTuple):
@@ -51,8 +51,9 @@ class Cells(NamedTuple):
         A wild step can land on a plateau, where the gradient is 0, and so "converge" at once.
         """
         values = np.where(self.status_codes == DIVERGED, np.inf, self.values)
-        lowest, arrivals = values.argmin(), np.array(self.steps_to_converge, float)
+        arrivals = np.array(self.steps_to_converge, float)
         with np.errstate(all="ignore"):
+            lowest = np.where(self._have_run_off(values), np.inf, values).argmin()
             height = values - values[lowest] - 1000 * epsilon(self.x.dtype) * abs(values[lowest])
             higher = np.flatnonzero((height > 0) & (arrivals < np.inf))
             # NumPy sums many short rows far sooner when they are stored by column.
@@ -60,6 +61,17 @@ class Cells(NamedTuple):
             # In one valley, the height that is left is at most the slope times the distance.
             arrivals[higher[height[higher] > 10 * self.gradient_norms[higher] * distances]] = np.inf
         return arrivals
+
+    def _have_run_off(self, values: Vector) -> Vector:
+        """Which slide on steadily, far from the lowest that converged, as they do beyond a pole."""
+        rested = np.where(self.status_codes == CONVERGED, values, np.inf)
+        best, found = rested.argmin(), np.zeros(len(values), bool)
+        if rested[best] < np.inf and (lower := np.flatnonzero(values < rested[best])).size:
+            distances = length(self.x[lower] - self.x[best])
+            is_far = distances > 100 * max(1, length(self.x[best]))
+            fall = rested[best] - values[lower]
+            found[lower] = is_far & (self.gradient_norms[lower] * distances > fall / 3)
+        return found
 
     def scores(self) -> Vector:
         """Two rows to sort by: arrival, then height. Any validation data decides alone."""

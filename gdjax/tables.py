@@ -332,6 +332,8 @@ def as_labels(y: Table) -> tuple[Vector, Vector]:
     is_first = labels == labels[0]  # sorting every label would take as long as a step of the fit
     classes = np.unique(labels[[0, is_first.argmin()]])
     if len(classes) != 2 or not (is_first | (labels == labels[is_first.argmin()])).all():
+        if len(classes) == 1:
+            raise ValueError(say("Every row of y has the same class. Give rows of both classes."))
         classes = np.unique(labels)
         raise ValueError(
             say(

@@ -69,6 +69,7 @@ def as_task(
             raise
         rows, held_out = ((*part[:-1], part[-1][:, 0]) if part else () for part in (rows, held_out))
         objective = on(rows)
+    objective.notice_float32_values()
     objective.require_whole_graph()
     task = Task(
         objective,

@@ -572,3 +572,18 @@ def test_a_ripple_too_fine_for_the_steps_does_not_convict_a_right_gradient(size)
         )
         for check in (far_out, fast):
             assert check.verdict == "correct" if size <= 1e11 else check.verdict != "wrong"
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "gradient"),
+    [
+        ("x^3 + y^2", [1, 1], "3x, 2"),
+        ("x^2", 2, "x^2"),
+        ("x y^2", [3, 3], "x^2, 2x y"),
+        ("x^3", 2, "3x"),
+    ],
+)
+def test_round_numbers_do_not_flatter_a_wrong_formula(f, x, gradient):
+    check = gd.check_gradient(f, x, gradient)
+    assert (check.verdict, bool(check)) == ("wrong", False)
+    assert "constant factor" not in check.hint

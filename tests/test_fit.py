@@ -72,7 +72,7 @@ def test_batches_match_plain_python(batch_size):
         np.testing.assert_allclose(run.x, [slope, intercept], rtol=1e-10)
         np.testing.assert_allclose(run.values[1:], losses, rtol=1e-8)
     assert (run.updates[-1], run.rows_seen[-1]) == (3 * -(-100 // batch_size), 300)
-    assert "300 rows seen" in repr(pickle.loads(pickle.dumps(run)))
+    assert "Rows seen: 300" in repr(pickle.loads(pickle.dumps(run)))
 
 
 def test_each_row_is_used_once_an_epoch_in_a_new_order():

@@ -188,3 +188,22 @@ def test_fuzzed_text_is_read_or_refused():
             len(formula.terms),
         )
     assert read > 300
+
+
+@pytest.mark.parametrize("f", ["f(w, b) = (w-3)^2 + (b+1)^2", "(w-3)^2 + (b+1)^2"])
+def test_a_dict_is_matched_by_its_keys(f):
+    run = gd.descend(f, {"w": 0, "b": 0}, step_size=-0.1)
+    assert (run.x["w"], run.x["b"]) == pytest.approx((3, -1))
+    with pytest.raises(ValueError, match="keys of the start"):
+        gd.descend(f, {"w": 0, "c": 0}, step_size=-0.1)
+
+
+def test_a_gradient_formula_follows_the_order_that_was_typed():
+    assert gd.check_gradient("f(w, b) = w^2 + 3b^2", {"b": 2, "w": 1}, "2w, 6b")
+    assert gd.check_gradient(lambda p: p["w"] ** 2 + 3 * p["b"] ** 2, {"w": 1, "b": 2}, "2w, 6b")
+
+
+def test_a_surprising_order_of_variables_is_shown():
+    assert "in order: b, w" in gd.check_gradient("w^2 + 3b^2", [1, 2], "2w, 6b").hint
+    assert "in order: b, w" in gd.descend("w^2 + 3b^2", [1, 2], step_size=-0.1).note
+    assert not gd.descend("y^2 + 3x^2", [1, 2], step_size=-0.1).note

@@ -282,3 +282,20 @@ def test_a_function_that_keeps_a_list_gets_numbers_in_it():
 def test_a_draw_that_cannot_be_repeated_needs_a_gradient():
     with pytest.raises(ValueError, match="Give gradient="):
         gd.descend(lambda x: math.sin(x) + np.random.default_rng().normal(), 1, step_size=-0.1)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: gd.descend("x^2", 3, -0.1), "by name"),
+        (lambda: gd.descend(lambda v: v[0] * v[1], 3, step_size=-0.1), "more numbers"),
+        (lambda: gd.descend("x^2", 3, optimizer=gd.newton), r"newton\(\)"),
+        (lambda: gd.check_gradient(np.sum, np.cos, [1, 2]), "order of the arguments"),
+        (lambda: gd.fit(lambda p, x: p * x.sum(), 0, [1, 2], step_size=-1, steps=2), "epochs="),
+        (lambda: gd.fit(lambda p, d: p * d.area, 0, [1, 2], step_size=-1, epochs=2), "pandas"),
+        (lambda: gd.fit_logistic([1, 2, 3], [1, 1, 1]), "both classes"),
+    ],
+)
+def test_first_day_slips_name_their_remedy(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()

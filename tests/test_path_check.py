@@ -227,3 +227,36 @@ def test_torch_loops(zeroes, record, mistake):
     method = gd.torch_optimizer("SGD", lr=0.05, momentum=0.5)
     check = gd.check_path(f, points, optimizer=method)
     assert (check.mistake, check.ok) == (mistake, mistake is None)
+
+
+def shifted(v):
+    return (v[0] - 2) ** 2 + 3 * (v[1] + 1) ** 2 + v[0] * v[1]
+
+
+def shifted_gradient(v):
+    return np.array([2 * (v[0] - 2) + v[1], 6 * (v[1] + 1) + v[0]])
+
+
+def points_of(step):
+    points = [np.array([4.0, 3.0])]
+    for _ in range(8):
+        points.append(step(points[-1]))
+    return points
+
+
+@pytest.mark.parametrize(
+    ("step", "step_size", "words"),
+    [
+        (lambda x: x - 0.1 * x, None, "use x where the gradient belongs"),
+        (lambda x: x - 0.1 * x, -0.1, "use x where the gradient belongs"),
+        (lambda x: -0.1 * shifted_gradient(x), -0.1, "write -="),
+        (lambda x: x - [0.1, 0] * shifted_gradient(x), -0.1, "never changes x[1]"),
+        (lambda x: x - shifted_gradient(x), -0.1, "forgets to multiply"),
+        (lambda x: x - 0.1 * shifted_gradient(x), 0.1, "check it with step_size=-0.1"),
+    ],
+)
+def test_slips_in_the_line_that_updates_x(step, step_size, words):
+    check = gd.check_path(shifted, points_of(step), step_size=step_size, gradient=shifted_gradient)
+    assert (check.verdict, bool(check)) == ("wrong", False)
+    assert words in check.hint
+    assert "loop is right" not in check.hint

@@ -20,6 +20,8 @@ def _translated(message: str) -> str:
     if found := re.fullmatch(r"invalid choice: (.*) \(choose from (.*)\)", message):
         return say("invalid choice: {name} (choose from {known})", name=found[1], known=found[2])
     if found := re.fullmatch("unrecognized arguments: (.*)", message):
+        if re.fullmatch(r"[-\d. ]+", found[1]):
+            return say("{names} stands alone. Join numbers with commas: 1,2.", names=found[1])
         return say("unrecognized arguments: {names}", names=found[1])
     if found := re.fullmatch("the following arguments are required: (.*)", message):
         return say("the following arguments are required: {names}", names=found[1])

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gdjax._types import Function, Loss
-from gdjax.formula import formula_function, parse_objective
+from gdjax.formula import formula_function, order_remark, parse_objective
 from gdjax.inputs import match_name
 from gdjax.messages import say
 from gdjax.objective import as_objective, errors
@@ -44,7 +44,9 @@ def read_subject(options: Namespace) -> Subject:
         raise ValueError(say("Say where to start, as with --start {example}.", example=example))
     typed = ",".join(options.gradient or ()).strip()
     gradient = _load(typed) if names_a_file(typed) else typed or None
-    formula_function(text if variables else None, gradient, len(start))  # any error comes first
+    formula_function(text if variables else None, gradient, start)  # any error comes first
+    if order_remark(f, start):  # the next line says it, so the results need not
+        f = f"f({', '.join(variables)}) = {text.rpartition('=')[2]}"
     if len(variables) > 1 and not options.json:
         print(say("The components of x are, in order: {names}.", names=", ".join(variables)))
     may_be_a_number = len(start) == 1 and names_a_file(text)

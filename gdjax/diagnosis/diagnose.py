@@ -26,8 +26,10 @@ from gdjax.task import Task, as_task
 _LOOKS = (
     faults.bad_start,
     faults.wrong_gradient,
+    resting.held_by_weight_decay,
     faults.wrong_direction,
     faults.left_the_domain,
+    pace.thrown_beyond,
     faults.unbounded,
     pace.overfitting,
     resting.nothing_to_gain,
@@ -222,7 +224,8 @@ def _support(
             )
         )
     if rate is not None and rate is not remedy:
-        parts.append(sentences.lesser(rate))
+        is_best = landscape is not None and landscape.is_as_low(rate.level, case.trials.lowest)
+        parts.append(sentences.lesser(rate, is_best and case.trials.is_exact))
     if remedy is not None:
         parts.append(
             sentences.tried(

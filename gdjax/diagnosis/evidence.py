@@ -60,9 +60,13 @@ class Evidence:
 
     @property
     def gradient_vanished(self) -> bool:
-        return self.run.status != "diverged" and bool(
-            self.seen.norms[-1] <= 1e-3 * self.seen.norms[0]
+        if self.run.status == "diverged":
+            return False
+        norms = self.seen.norms  # one long step off a steep start proves nothing
+        usual = (
+            norms[0] if self.run.status == "converged" else min(norms[0], norms[1:].max(initial=0))
         )
+        return bool(norms[-1] <= 1e-3 * usual)
 
     @cached_property
     def shape_at_end(self) -> Curvature | None:

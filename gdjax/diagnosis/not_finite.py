@@ -73,20 +73,22 @@ def _operations(value: Snapshot) -> list[core.JaxprEqn]:
 
 
 def _flags(value: Snapshot, x: Point) -> Array:
-    """For each operation, whether its result holds an infinity, and whether it holds NaN."""
+    """For each operation, whether its result holds +∞, whether −∞, and whether NaN."""
     results = value.intermediates([equation.outvars[0] for equation in _operations(value)], x)
-    return jnp.array([[jnp.isinf(result).any(), jnp.isnan(result).any()] for result in results])
+    return jnp.array(
+        [[(a == jnp.inf).any(), (a == -jnp.inf).any(), (a != a).any()] for a in results]
+    )
 
 
 def _traced_events(value: Snapshot, x: Point) -> tuple[list[str], set[str]]:
     operations, events = _operations(value), list[str]()
-    for equation, (infinite, nan) in zip(
+    for equation, (above, below, nan) in zip(
         operations, jax.device_get(run_compiled(_flags, value, x)), strict=True
     ):
         name = equation.primitive.name
-        if infinite and name in ("log", "log1p") and "overflow" not in events[-1:]:
+        if below and name in ("log", "log1p"):
             events.append("log of 0")
-        elif nan or infinite:
+        elif nan or above or below:
             events.append("invalid" if nan or name in ("div", "rsqrt") else "overflow")
     return events, {equation.primitive.name for equation in operations}
 

@@ -1,5 +1,6 @@
 """Runs that are still moving: too fast, too slowly, too noisily, or just right."""
 
+import bisect
 import math
 
 import jax
@@ -10,8 +11,8 @@ from gdjax.curvature import curvature_at
 from gdjax.diagnosis import layers, sentences
 from gdjax.diagnosis.evidence import ILL_CONDITIONED, Evidence, Finding
 from gdjax.diagnosis.remedies import Remedies
-from gdjax.diagnosis.symptoms import Symptoms
-from gdjax.diagnosis.trials import round_up
+from gdjax.diagnosis.symptoms import Symptoms, heights
+from gdjax.diagnosis.trials import Trial, Trials, round_up
 from gdjax.objective.hessian import Hessians
 
 
@@ -20,6 +21,25 @@ def overfitting(case: Evidence) -> Finding | None:
         return None
     trial = case.trials.run(case.base.changed("stop", steps=best))
     return Finding("overfitting", sentences.overfitting(case.run, best), trial)
+
+
+def thrown_beyond(case: Evidence) -> Finding | None:
+    """A step jumped across a pole, to where f is lower than its minimum and means nothing."""
+    trials = case.trials
+    if case.run.status == "diverged" or not trials.has_run_off(trials.users_level, case.end):
+        return None
+    apart = Trials(case.base.task, case.run, case.landscape, trials.budget)
+    apart.write_off_users_run()
+    smaller = Remedies(apart, case.base, shrink_only=True)
+    if smaller.rate is None or not (
+        smaller.first_cure("rate")
+        or case.seen.ever_rose
+        or _first_step_overshot(case)
+        or smaller.first_cure("rate_and_steps")
+    ):
+        return None
+    case.trials = apart
+    return Finding("step_too_large", sentences.thrown_beyond(), case.mend(smaller, "rate"))
 
 
 def thrown_off(case: Evidence) -> Finding | None:
@@ -85,7 +105,8 @@ def _limit(case: Evidence, x: Vector) -> float | None:
         return None
     shape = curvature_at(Hessians(case.objective), x)
     limit = shape and shape.max_learning_rate()
-    return limit if limit and limit <= 1.05 * case.method.rate[1] else None
+    at_a_kink = x is case.end and limit and limit < 1e-4 * case.method.rate[1]
+    return limit if limit and limit <= 1.05 * case.method.rate[1] and not at_a_kink else None
 
 
 def _conditioning(case: Evidence, remedies: Remedies) -> str:
@@ -100,8 +121,7 @@ def on_course(case: Evidence) -> Finding | None:
     run, seen, trials = case.run, case.seen, case.trials
     if trials.is_exact:
         if _could_arrive(case) and (trial := case.remedies.first_cure("more_steps")):
-            arrival = max(trial.run.steps_to_converge or trial.run.steps, run.steps + 1)
-            return Finding("needs_more_steps", sentences.on_course(run, arrival), trial, arrival)
+            return _arriving(case, trial)
         if case.remedies.more_steps is not None or not _could_arrive(case):
             return None
     progress, halving = case.progress, seen.steps_to_halve(trials.lowest)
@@ -137,15 +157,40 @@ def on_course(case: Evidence) -> Finding | None:
             else None
         )
     helps = Symptoms(longer.run, 0).overfits_from() is None
-    halving = seen.steps_to_halve(trials.lowest)  # the longer run may have found lower ground
-    more = round_up(min(halving, 1000 * run.steps))
-    text = sentences.still_learning(run, more if halving < math.inf else None)
+    halving = _steps_to_halve(case)  # the longer run may have found lower ground
+    remedy = longer if helps else None
+    if halving > 100 * run.steps:
+        return Finding("needs_more_steps", sentences.learning_slowly(), remedy)
+    more = round_up(halving)
     return Finding(
-        "needs_more_steps",
-        text,
-        longer if helps else None,
-        run.steps + more if halving < math.inf else None,
+        "needs_more_steps", sentences.still_learning(run, more), remedy, run.steps + more
     )
+
+
+def _steps_to_halve(case: Evidence) -> float:
+    """A slow stretch says little of what follows it, so a long forecast is put to the test."""
+    run, trials = case.run, case.trials
+    forecast = case.seen.steps_to_halve(trials.lowest)
+    if forecast <= 5 * run.steps or trials.budget.steps_left < 6 * run.steps:
+        return forecast
+    values = heights(trials.run(case.base.changed("steps", steps=6 * run.steps)).run)
+    trials.done.pop()
+    halved = np.flatnonzero(values[run.steps + 1 :] <= (case.seen.stretch(1) + trials.lowest) / 2)
+    return float(halved[0] + 1) if halved.size else forecast
+
+
+def _arriving(case: Evidence, longer: Trial) -> Finding:
+    """More steps reach the best value, but on flat or kinked ground they may never converge."""
+    run = case.run
+    if (arrival := longer.run.steps_to_converge) is not None:
+        arrival = max(arrival, run.steps + 1)
+        return Finding("needs_more_steps", sentences.on_course(run, arrival), longer, arrival)
+    if case.trials.is_low_enough(case.trials.users_level):
+        return Finding("converged", sentences.all_but_converged())
+    values = heights(longer.run)
+    arrival = bisect.bisect_left(np.minimum.accumulate(values), True, key=case.trials.is_low_enough)
+    arrival = max(arrival, run.steps + 1)
+    return Finding("needs_more_steps", sentences.reaching(run, arrival), longer, arrival)
 
 
 def _could_arrive(case: Evidence) -> bool:
@@ -182,6 +227,11 @@ def batch_noise(case: Evidence) -> Finding | None:
     )
 
 
+def _reaches_the_best(case: Evidence, trial: Trial | None) -> bool:
+    landscape = case.landscape
+    return bool(trial and landscape and landscape.is_as_low(trial.level, case.trials.lowest))
+
+
 def too_slow(case: Evidence) -> Finding:
     """The run is finite, and neither stuck nor on course. What cures it says why."""
     remedies, seen, given = case.remedies, case.seen, case.method.rate
@@ -192,7 +242,7 @@ def too_slow(case: Evidence) -> Finding:
         if better and better.setup.method.rate and given and given[1]
         else math.inf
     )
-    helps = better is not None and better.level < case.trials.users_level
+    helps = case.trials.gains(better)
     is_scaling = not case.trials.is_exact and not cure and case.has_scaling_fault
     overshoots = (
         seen.bounces
@@ -215,7 +265,7 @@ def too_slow(case: Evidence) -> Finding:
     is_valley = (
         case.condition > ILL_CONDITIONED
         and not remedies.first_cure("rate")
-        and not (cure and factor > 4)
+        and not (factor > 4 and (cure or _reaches_the_best(case, better)))
     )
     if is_scaling or is_valley or (not cure and remedies.first_cure("standardized")):
         return Finding(

@@ -91,6 +91,8 @@ class Landscape:
         bounded = [bottom for bottom in found if not bottom.unbounded]
         if len(bounded) < len(found) and not any(bottom.is_strict_minimum for bottom in bounded):
             return next(bottom for bottom in found if bottom.unbounded)
+        for minimum in [bottom for bottom in bounded if bottom.is_strict_minimum][:1]:
+            bounded = [bottom for bottom in bounded if not self._is_lost(bottom, minimum)]
         lowest = min(bounded, key=lambda bottom: bottom.value)
         # Among equals, the one that is reached from the user's own start serves best as a remedy.
         equals = [b for b in bounded if self.is_as_low(b.value, lowest.value, 1e-3)]
@@ -114,6 +116,22 @@ class Landscape:
         ):
             return False
         return self.objective.value(10 * best.x) <= best.value < self.objective.value(best.x / 100)
+
+    def is_beyond_the_minimum(self, value: float) -> bool:
+        """Whether a value is clearly lower than a true minimum, as it can be across a pole."""
+        best = self.best
+        margin = max(1e-4 * abs(best.value), 1e-4 * abs(self.first_value - best.value))
+        return best.is_strict_minimum and value < best.value - margin
+
+    def has_no_bottom_from(self, x: Vector) -> bool:
+        return self._is_lost(self._search(x), self.best)
+
+    def _is_lost(self, bottom: Bottom, minimum: Bottom) -> bool:
+        """Whether a search found no end to the slope, or still roams far from a true minimum."""
+        home = max(abs(self.start).max(), abs(minimum.x).max())
+        return bottom.unbounded or (
+            not bottom.settled and bool(abs(bottom.x).max() > 100 * home > 0)
+        )
 
     @cached_property
     def first_value(self) -> float:
@@ -210,6 +228,7 @@ class Landscape:
         if hessian is not None:
             scales = unit_scales(hessian, self._hessians.accuracy)
             scales = np.where(scales > 0, scales, size)
-            yield scales * np.linalg.eigh(hessian * scales * scales[:, None])[1][:, 0]
+            for units in (scales, size):  # unit scales hide a variable whose curvature has vanished
+                yield units * np.linalg.eigh(hessian * units * units[:, None])[1][:, 0]
         yield x - self.start
         yield size * np.random.default_rng(0).normal(size=x.size)

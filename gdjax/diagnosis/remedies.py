@@ -15,7 +15,7 @@ from gdjax.diagnosis.trials import Setup, Trial, Trials, round_up
 from gdjax.methods.newton import Newton
 from gdjax.methods.optax_adapter import OptaxMethod
 from gdjax.points import unflatten
-from gdjax.status import DIVERGED
+from gdjax.status import CONVERGED, DIVERGED
 from gdjax.tuning import try_rates
 
 
@@ -108,6 +108,9 @@ class Remedies:
         )
         trials.budget.spend(steps * (cells.status_codes != DIVERGED).sum())
         arrivals, values = cells.scores()
+        if trials.landscape is not None and trials.is_exact:
+            beyond = np.array(list(map(trials.landscape.is_beyond_the_minimum, values)))
+            values = np.where(beyond & (cells.status_codes != CONVERGED), np.inf, values)
         cured = np.array([trials.is_low_enough(value) for value in values])
         # Each is judged with the next rate up, since a step that is too long fails at once.
         worse = np.maximum(values, np.append(values[1:], values[-1]))
@@ -246,7 +249,7 @@ class Remedies:
         setups += [
             self._from(setups[-1], start)
             for start in (best.origin, best.x)
-            if start is not trials.landscape.start
+            if start is not trials.landscape.start and abs(start).max() < 1e100
         ]
         trial = None
         for setup in setups:

@@ -1,12 +1,18 @@
 """Runs that have come to rest: at a minimum, or stuck somewhere else."""
 
+import jax.numpy as jnp
 import numpy as np
 
+from gdjax._types import Array, Point, Vector
+from gdjax.descent import run_method
 from gdjax.diagnosis import layers, sentences
 from gdjax.diagnosis.evidence import Evidence, Finding
 from gdjax.diagnosis.reference import Bottom
-from gdjax.points import as_point
+from gdjax.diagnosis.symptoms import level
+from gdjax.lesson import length, pure
+from gdjax.points import as_point, flatten
 from gdjax.status import wanted_fall
+from gdjax.task import as_task
 
 
 def nothing_to_gain(case: Evidence) -> Finding | None:
@@ -15,6 +21,9 @@ def nothing_to_gain(case: Evidence) -> Finding | None:
     if landscape is None or (near := landscape.near) is None or near.unbounded:
         return None
     value, eps, converged = seen.values[-1], case.objective.eps, run.status == "converged"
+    higher = level(run, False, steady=True)
+    if higher > value and higher - near.value > 1e-3 * (seen.values[0] - near.value):
+        return None  # it hops to and fro, and ended on the minimum by luck
     within_rounding = _is_within_rounding(case, near)
     as_low = landscape.is_as_low(value, near.value)
     is_there = within_rounding or (
@@ -184,6 +193,44 @@ def stalled(case: Evidence) -> Finding | None:
     return Finding("plateau", text, case.mend(case.remedies, "new_start"))
 
 
+def held_by_weight_decay(case: Evidence) -> Finding | None:
+    """The optimizer pulls x towards 0, and the run stays where the gradient pulls back as hard."""
+    seen, trials, end = case.seen, case.trials, case.end
+    if case.method.is_plain_sgd or case.run.status != "unfinished" or case.run.note:
+        return None
+    if not trials.is_exact or not case.run.steps or case.objective.gradient(end) @ end >= 0:
+        return None
+    late_move = length(end - seen.path[-max(2, len(seen.path) // 4)])
+    if late_move > 0.05 * length(end) or nothing_to_gain(case):
+        return None
+    if (pull := _move_without_gradient(case)) @ end >= -0.3 * length(pull) * length(end):
+        return None
+    if length(end - seen.path[-2]) > length(pull) / 2:  # it jitters, and that keeps it away
+        return None
+    # A schedule that has run out would look the same, but it starts again in a new run.
+    setup = case.base.changed("start", objective=case.objective.started_at(end))
+    again = run_method(setup.task, setup.method)
+    if (
+        not max(4 * late_move, length(again.flat_path[-1] - end))
+        < length(pull) * case.run.steps / 50
+    ):
+        return None
+    return Finding("unknown", sentences.weight_decay())
+
+
+@pure
+def _level_ground(x: Point) -> Array:
+    return 0 * flatten(x, xp=jnp).sum()
+
+
+def _move_without_gradient(case: Evidence) -> Vector:
+    """The optimizer's fifth step on level ground, by when a warm-up has begun."""
+    if case.method.searches(case.objective.x):
+        return 0 * case.end
+    path = run_method(as_task(_level_ground, as_point(case.run.x), steps=5), case.method).flat_path
+    return np.asarray(np.nan_to_num(path[-1] - path[max(0, len(path) - 2)]))
+
+
 def held_back(case: Evidence) -> Finding | None:
     """The method itself ended the run, or keeps the point still, as a bound does."""
     if case.method.is_plain_sgd:
@@ -206,8 +253,10 @@ def held_back(case: Evidence) -> Finding | None:
 def _holds_some_components(case: Evidence) -> bool:
     """Whether components that moved, or sit at 0, now stand still on most of the slope."""
     path = case.seen.path
-    if case.landscape is None or case.landscape.is_network or len(path) < 3:
+    if case.landscape is None or len(path) < 3:
         return False
+    if case.landscape.is_network:  # some of its units may well stand still
+        return case.seen.stands_still and bool((path[0] != case.end).any() and case.seen.norms[-1])
     still = (path[-max(2, len(path) // 4) :] == case.end).all(axis=0) & (
         (path[0] != case.end) | (case.end == 0)
     )

@@ -51,16 +51,21 @@ def not_finite(how: str, step: int) -> str:
     return f"{where} {why}"
 
 
+def uphill() -> str:
+    return say(
+        "The run steps uphill, along the gradient. To descend, a step_size is negative and a "
+        "learning_rate is positive."
+    )
+
+
 def wrong_direction(run: Run) -> str:
     if run.maximize:
         return say(
             "The run steps downhill, though it should maximise. To climb, a step_size and a "
             "learning_rate are both positive."
         )
-    return say(
-        "The run steps uphill, along the gradient. To descend, a step_size is negative and a "
-        "learning_rate is positive. If you do want a maximum, pass maximize=True."
-    )
+    wanted = say("If you do want a maximum, pass maximize=True, or --maximize in a shell.")
+    return f"{uphill()} {wanted}"
 
 
 def unbounded(run: Run) -> str:
@@ -208,8 +213,8 @@ def loose_tol(tol: float) -> str:
 
 def only_in_the_limit() -> str:
     return say(
-        "f only nears that value as x grows without end, so there is no best point. A penalty on x "
-        "would give it one."
+        "f only nears its best value as x moves ever further out, so there is no best point. A "
+        "penalty on x would give it one."
     )
 
 
@@ -236,6 +241,8 @@ def thrown_off(run: Run, killed: Sequence[str], jumped: bool, limit: float | Non
         text = say(
             "A long step jumped past the best point onto flat ground, where no slope leads back."
         )
+    elif run.not_finite_at is not None and run.not_finite_at < 3:
+        text = say("A long step overshot, and f overflowed after {steps}.", steps=_steps(run))
     elif run.not_finite_at is not None:
         text = say(
             "Each step overshoots by more than the last, and f overflowed after {steps}.",
@@ -249,6 +256,13 @@ def thrown_off(run: Run, killed: Sequence[str], jumped: bool, limit: float | Non
         "The curvature at the start allows learning rates below {limit:.4g}.", limit=limit
     )
     return f"{text} {allowed}"
+
+
+def thrown_beyond() -> str:
+    return say(
+        "A long step jumped past the best point, to where f has no bound. That happens across a "
+        "pole, as of 1/x, or outside the range in which the formula makes sense."
+    )
 
 
 def overshoots(bounces: bool, limit: float | None) -> str:
@@ -297,7 +311,15 @@ def held_still() -> str:
     return say(
         "The optimizer has stopped moving the point, though the gradient is not 0. That is right "
         "if it holds the point at a bound or freezes part of it. If not, look for a schedule that "
-        "has fallen to 0."
+        "has fallen to 0. A schedule counts updates, not epochs."
+    )
+
+
+def weight_decay() -> str:
+    return say(
+        "The optimizer's weight decay pulls x towards 0, and holds the run where the "
+        "gradient pulls back as hard. That is the purpose of weight decay. To reach the minimum "
+        "of f itself, set it to 0."
     )
 
 
@@ -306,6 +328,18 @@ def on_course(run: Run, arrival: int) -> str:
         "Nothing is wrong. The run is on course, and converges after about {steps} in all.",
         steps=_steps(run, arrival),
     )
+
+
+def reaching(run: Run, arrival: int) -> str:
+    return say(
+        "Nothing is wrong. The run is on course, and reaches the best value after about {steps} "
+        "in all.",
+        steps=_steps(run, arrival),
+    )
+
+
+def learning_slowly() -> str:
+    return say("The run is still improving, but too slowly to say how much longer it needs.")
 
 
 def still_learning(run: Run, more: int | None) -> str:
@@ -412,9 +446,13 @@ def tried(trial: Trial, is_cure: bool) -> str:
     )
 
 
-def lesser(trial: Trial) -> str:
+def lesser(trial: Trial, is_best: bool) -> str:
     assert trial.setup.method.rate is not None
     name, rate = trial.setup.method.rate
+    if is_best and name == "factor":
+        return say("Multiplying the rate by {rate:g} comes close to the best value.", rate=rate)
+    if is_best:
+        return say("A learning rate of {rate:g} comes close to the best value.", rate=rate)
     if name == "factor":
         return say(
             "Multiplying the rate by {rate:g} helps, but reaches only f = {value:.6g}.",

@@ -18,12 +18,18 @@ def heights(run: Run, validation: bool = False) -> Vector:
     return -values if run.maximize else values
 
 
-def level(run: Run, is_random: bool) -> float:
-    """How low a run ended. For a random function, its whole last quarter counts."""
+def level(run: Run, is_random: bool, steady: bool = False) -> float:
+    """How low a run ended. For a random function, its whole last quarter counts.
+
+    With `steady`, a run that hops between two points gets no credit for ending on the lower one.
+    """
     if run.status == "diverged":
         return math.inf
     values = heights(run)
-    return float(values[-max(1, len(values) // 4) :].mean() if is_random else values[-1])
+    if is_random:
+        return float(values[-max(1, len(values) // 4) :].mean())
+    hops = len(values) > 2 and abs(values[-1] - values[-3]) < (values[-2] - values[-1]) / 100
+    return float(values[-2 if steady and hops else -1])
 
 
 class Symptoms:

@@ -62,7 +62,7 @@ class Trials:
         first = float(-run.values[0] if run.maximize else run.values[0])
         self._to_beat, self.first_value = float(np.fmin(self.users_level, first)), first
         self.most_steps = max(5 * task.steps, 2000 // task.batches.per_epoch)
-        self._has_batches = task.batches.are_partial
+        self._has_batches, self._data = task.batches.are_partial, task.objective.data
 
     @functools.cached_property
     def is_exact(self) -> bool:
@@ -114,13 +114,32 @@ class Trials:
         near = self.landscape.is_close(x, best, 0.1)
         return near and value - best.value <= 1e-4 * (self.first_value - best.value)
 
+    def has_run_off(self, value: float, x: Vector) -> bool:
+        """Whether a point is lower than the minimum only because it has left f's proper ground."""
+        landscape = self.landscape
+        if landscape is None or not self.is_exact or not landscape.is_beyond_the_minimum(value):
+            return False
+        return landscape.has_no_bottom_from(x)
+
+    def write_off_users_run(self) -> None:
+        self.users_level, self._to_beat = math.inf, self.first_value
+
+    def gains(self, trial: Trial | None) -> bool:
+        """Whether it ends lower than the user's run, by enough to be worth a word."""
+        gap = min(self.users_level, self.first_value) - self.lowest
+        return trial is not None and trial.level < self.users_level - 1e-3 * gap
+
     def run(self, setup: Setup) -> Trial:
         method = setup.method
         if isinstance(method, OptaxMethod):  # exactly as the user would pass it
             method = OptaxMethod.finished(method.optimizer())
         run = run_method(setup.task, method)
         self.budget.spend(run.steps)
-        self.done.append(Trial(setup, run, level(run, self._is_random)))
+        height = level(run, self._is_random, steady=True)
+        is_same_f = setup.task.objective.data is self._data
+        if is_same_f and self.has_run_off(height, run.flat_path[-1]):
+            height = math.inf
+        self.done.append(Trial(setup, run, height))
         return self.done[-1]
 
     def best_helper(
@@ -135,7 +154,9 @@ class Trials:
         best = min(
             (t for t in self.done if is_allowed(t.setup)), key=lambda t: t.level, default=None
         )
-        return best if best is not None and best.level < self._to_beat else None
+        return (
+            best if best is not None and best.level < self._to_beat and self.gains(best) else None
+        )
 
     def with_more_steps(self, setup: Setup) -> Trial | None:
         """As many as it takes to converge, within five times the user's."""

@@ -16,7 +16,7 @@ def model_report(model: Model) -> Report:
         heading = say("Linear model: {outcome}, loss {loss}", outcome=outcome, loss=loss)
     else:
         heading = say(
-            "Logistic model for {label!r}: {outcome}, loss {loss}",
+            "Logistic model of the chance of {label!r}: {outcome}, loss {loss}",
             label=model.classes.tolist()[1],
             outcome=outcome,
             loss=loss,

@@ -78,12 +78,13 @@ def run_report(run: Run) -> Report:
         Heading(say("Run: {outcome}", outcome=outcome_of(run))),
         Table(rows, ["", *columns, "x"]),
         _sentences(_goal(run.maximize), how_it_ran(run)),
+        say("To find out why, call diagnose with the same arguments.") * (run.status == "diverged"),
     ]
     if isinstance(run, FitRun):
         report.append(
             say_count(
-                "{count:,} update in batches of {size:,}; {rows:,} rows seen.",
-                "{count:,} updates in batches of {size:,}; {rows:,} rows seen.",
+                "{count:,} update in batches of {size:,}. Rows seen: {rows:,}.",
+                "{count:,} updates in batches of {size:,}. Rows seen: {rows:,}.",
                 int(run.updates[-1]),
                 size=run.batch_size,
                 rows=run.rows_seen[-1],

@@ -85,7 +85,7 @@ def function_exercise(
 
     Args:
         solution: the right function. It may return numbers, arrays, or lists and dicts of them.
-        cases: the arguments of each call. Arrays among them are also tried as plain lists.
+        cases: a tuple of arguments for each call. Arrays are also tried as plain lists.
         mistakes: maps a hint to the wrong function that calls for it.
         otherwise: the hint for any other wrong function.
         within: the relative error that is allowed in each number.
@@ -94,6 +94,7 @@ def function_exercise(
     >>> check(lambda x: x)
     ✗ Not yet. Mind the negatives.
     """
+    cases = [case if isinstance(case, tuple | list) else (case,) for case in cases]
     _require_some(cases, "cases")
 
     def judge(answer: Function, as_lists: bool) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from gdjax._types import Array, Function, Loss, Point
 from gdjax.formula.notation import GREEK, plain_notation
 from gdjax.lesson import pure
-from gdjax.messages import say
-from gdjax.points import as_point, flatten, unflatten
+from gdjax.messages import say, say_count
+from gdjax.points import as_point, count_components, flatten, leaf_slices, unflatten
 
 MOST_CHARACTERS, MOST_NESTING = 2000, 30
 
@@ -121,8 +121,11 @@ def parse_objective(text: str) -> Formula:
     return formula
 
 
-def formula_function(text: str | None, gradient: Loss | None, size: int) -> tuple[Any, Any]:
-    """A formula, and its gradient if that is one too, as functions of a point of this size."""
+def formula_function(text: str | None, gradient: Loss | None, x0: Point) -> tuple[Any, Any]:
+    """A formula, and its gradient if that is one too, as functions of a point like x0."""
+    x = as_point(x0)
+    size, order = count_components(x), list[str]()
+    keys = list(leaf_slices(x)) if isinstance(x, Mapping) and len(leaf_slices(x)) == size else []
     variables = list("xyz"[:size]) if size <= 3 else [f"x{i + 1}" for i in range(size)]
     f = None
     if text is not None:
@@ -130,18 +133,51 @@ def formula_function(text: str | None, gradient: Loss | None, size: int) -> tupl
         variables = formula.variables
         if len(variables) != size:
             raise ValueError(
-                say(
-                    "The formula has the variables {variables}, but the start has {size} numbers. "
-                    "Give one for each.",
+                say_count(
+                    "The start has {count} number. Give one for each variable of the formula: "
+                    "{variables}.",
+                    "The start has {count} numbers. Give one for each variable of the formula: "
+                    "{variables}.",
+                    size,
                     variables=", ".join(variables),
-                    size=size,
                 )
             )
-        f = pure(lambda x: formula.values(flatten(as_point(x), xp=jnp), variables)[0])
-    return f, _gradient_function(gradient, variables) if isinstance(gradient, str) else gradient
+        if size > 1 and isinstance(x, Mapping) and len(x) > 1 and sorted(keys) != sorted(variables):
+            raise ValueError(
+                say(
+                    "The keys of the start must be the variables of the formula: {variables}.",
+                    variables=", ".join(variables),
+                )
+            )
+        f = pure(lambda x: formula.values(flatten(as_point(x), xp=jnp), order)[0])
+    elif keys:
+        variables = list(map(str, x0))
+    # The variables as they lie in a flat point, where a dict's keys are sorted.
+    order += keys if sorted(keys) == sorted(variables) else variables
+    if isinstance(gradient, str):
+        gradient = _gradient_function(gradient, variables, order)
+    return f, gradient
 
 
-def _gradient_function(text: str, variables: list[str]) -> Function:
+def order_remark(f: Loss, x: Point) -> str:
+    """Says which number is which variable, if the formula f suggests another order."""
+    if not isinstance(f, str) or isinstance(x, Mapping):
+        return ""
+    variables = parse_objective(f).variables
+    is_plain = (
+        set(variables) <= set("xyz") or len({name.rstrip("0123456789") for name in variables}) == 1
+    )
+    if is_plain or sorted(variables, key=plain_notation(f).find) == variables:
+        return ""
+    return say(
+        "The components of x are, in order: {names}. For another order, begin the formula with "
+        "f({other}) =.",
+        names=", ".join(variables),
+        other=", ".join(sorted(variables, key=plain_notation(f).find)),
+    )
+
+
+def _gradient_function(text: str, variables: list[str], order: list[str]) -> Function:
     try:
         formula = parse_formula(text)
     except ValueError:
@@ -159,17 +195,21 @@ def _gradient_function(text: str, variables: list[str]) -> Function:
         )
     if len(formula.terms) != len(variables):
         raise ValueError(
-            say(
-                "The gradient has {parts} parts. Give one for each of {variables}, with commas "
-                "between.",
-                parts=len(formula.terms),
+            say_count(
+                "The gradient has {count} part. Give one for each variable, with commas between: "
+                "{variables}.",
+                "The gradient has {count} parts. Give one for each variable, with commas between: "
+                "{variables}.",
+                len(formula.terms),
                 variables=names,
             )
         )
 
+    formula = formula._replace(terms=[formula.terms[variables.index(name)] for name in order])
+
     def gradient(x: Point) -> Point:
         x = as_point(x)
-        return unflatten(formula.values(flatten(x, xp=jnp), variables), x)
+        return unflatten(formula.values(flatten(x, xp=jnp), order), x)
 
     return pure(gradient)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gdjax._runtime.tracing import highest_precision
 from gdjax._types import Function, Loss, Point, Vector
+from gdjax.formula import order_remark
 from gdjax.gradient_check import given as written
 from gdjax.gradient_check.differences import textbook_quotients
 from gdjax.gradient_check.hints import held_in_integers, sentences
@@ -84,7 +85,9 @@ def check_gradient(
             if isinstance(error, SLIPS) or not callable(f):
                 raise
             return _check_refused(f, x, gradient, args, error)
-        return _check(objective, given)
+        check = _check(objective, given)
+    remark = "" if check.ok else order_remark(f, x)
+    return dataclasses.replace(check, hint=sentences(check.hint, remark))
 
 
 def check_objective(objective: Objective, x: Vector) -> GradientCheck:

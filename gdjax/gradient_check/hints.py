@@ -56,8 +56,8 @@ def name_mistake(
     strength = _best_multiple(x[wrong], (true - claimed)[wrong], allowed[wrong])
     if count > 1 and explains(true - strength * x):
         return say(
-            "A term proportional to x is missing: add {strength:.6g}·x. A penalty λ·Σx² "
-            "contributes 2λ·x.",
+            "A term proportional to x is missing: add {strength:.6g}·x. A penalty c·sum(x²) adds "
+            "2·c·x to the gradient.",
             strength=strength,
         )
     if count == 1 and len(wrong) > 1:
@@ -104,7 +104,7 @@ def _is_whole(number: float) -> bool:
 def _name_factor(factor: float) -> str:
     if abs(factor + 1) < 1e-3:
         return say(
-            "The sign is flipped: the gradient points uphill, and the step supplies the minus."
+            "The sign is flipped. A gradient should point uphill: the step supplies the minus."
         )
     large = abs(factor) > 1
     ratio = abs(factor) if large else 1 / abs(factor)

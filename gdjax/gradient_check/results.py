@@ -36,6 +36,9 @@ class LeafCheck:
     def ok(self) -> bool:
         return self.verdict == "correct"
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class GradientCheck(Result):
@@ -61,6 +64,9 @@ class GradientCheck(Result):
     @property
     def ok(self) -> bool:
         return self.verdict == "correct"
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 def unmeasured(x: Point, original: Point, verdict: str, hint: str) -> GradientCheck:
@@ -146,7 +152,7 @@ def _about_autodiff(claim: Claim, name: str) -> str:
 def _coverage(trial: Trial) -> str:
     size, measured = trial.here.x.size, len(trial.here.lines.axes)
     text = say_count(
-        "The one component was measured.", "All {count:,} components were measured.", size
+        "The one component was measured.", "Each of the {count:,} components was measured.", size
     )
     if measured < size:
         text = say(

@@ -102,7 +102,7 @@ def _sources(objective: Objective) -> Sources:
     except Exception as error:  # such as a while_loop, a callback, or .item() in torch
         reason = str(error).partition("\n")[0]
         absent = say("The function cannot be differentiated: {error:.160}", error=reason)
-    name = "torch.autograd" if "torch" in alone.form.kinds else "jax.grad"
+    name = "torch.autograd" if "torch" in (*alone.form.kinds, alone.source) else "jax.grad"
     return Sources(Probe(alone), given, automatic, name, absent)
 
 

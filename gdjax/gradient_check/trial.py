@@ -38,6 +38,8 @@ class Trial:
         self._random = np.random.default_rng(1)
         self._proven = np.zeros(x.size, bool)  # components that x itself is enough to judge
         self.nearby: list[Survey] = []
+        # At the round numbers that people choose, many formulas agree, as x² and 2x do at 2.
+        self._is_round = x.size <= ALWAYS_CAREFUL_UP_TO and not (2 * x % 1).any()
         if self.here.subject is not None and np.isfinite(self.here.site.value):
             self._look_nearby(self.here.subject)
 
@@ -103,6 +105,7 @@ class Trial:
         for leaf in self.leaves:
             if wrong[inside := here.inside(leaf.part)].any():
                 unproven[inside] = False
+        unproven |= self._is_round
         self._proven[here.lines.axes] = ~unproven
         if not unproven.any():
             return
@@ -162,6 +165,12 @@ class Trial:
             return quotient
         if leaf and (misplaced := name_misplacement(survey, leaf, self.leaves)):
             return misplaced
+        if survey is self.here and self._is_round and self.nearby:
+            near = self.nearby[0]
+            assert near.subject is not None
+            there = near.convicts(near.subject) & ~near.slopes.kinked & near.inside(part)
+            if there.any() and np.isfinite(claimed[wrong]).all():
+                return self._pattern(near, there, leaf)
         columns = claimed, true, survey.allowance(survey.subject), wrong, survey.x[axes]
         claimed, true, allowed, wrong_inside, x = (column[inside] for column in columns)
         names = [self.name(axis) for axis in axes[wrong][:2]]

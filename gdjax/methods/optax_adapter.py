@@ -223,8 +223,9 @@ def _require_optimizer(optimizer: object) -> None:
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(
             say(
-                "optimizer must be an optax optimizer with its settings, such as optax.adam(0.01), "
-                "or a generator that takes (x, f, gradient). It is a {kind}.",
+                "optimizer has the type {kind}. Give one with its settings, such as "
+                'optax.adam(0.01), newton() or torch_optimizer("Adam", lr=0.01), or a generator '
+                "that takes (x, f, gradient).",
                 kind=type(optimizer).__name__,
             )
         )

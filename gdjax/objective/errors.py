@@ -58,13 +58,13 @@ def needs_numbers(error: Exception) -> bool:
 def why_untraceable(error: Exception) -> str:
     cause = _cause(error)
     if isinstance(cause, jax.errors.TracerBoolConversionError):
-        what = "`if`, `while`, `max`, `min`"
+        what = "`if` / `while` / `max` / `min`"
     elif isinstance(cause, jax.errors.TracerArrayConversionError):
         what = "`numpy`"
     elif isinstance(cause, jax.errors.NonConcreteBooleanIndexError):
         what = "`x[mask]`"
     elif isinstance(cause, _NEEDS_NUMBERS):
-        what = "`math`, `float`, `int`"
+        what = "`math` / `float` / `int`"
     else:
         return say("JAX cannot trace it: {error:.120}", error=str(error).partition("\n")[0])
     return uses(what)
@@ -101,10 +101,32 @@ def _explained(error: Exception) -> Exception:
     if "required positional argument" in str(error):
         return TypeError(
             say(
-                "{error}. The function gets one point, then the tuple `args`: write f(v), and "
-                "unpack it with x, y = v.",
+                "{error}. The function gets one point, then each array of `data` and each of "
+                "`args`. Write f(v) and unpack it with x, y = v, or pass a tuple, such as (X, y).",
                 error=error,
             )
+        )
+    if re.search(
+        r"only integers, slices|numpy.ndarray' object has no attribute '(?!_)", str(error)
+    ):
+        return TypeError(
+            say(
+                "{error:.60} ... If the function uses pandas names, note that the point and the "
+                "data reach it as plain arrays. Use a dict as the point, and data=(df.x, df.y).",
+                error=str(error),
+            )
+        )
+    if re.search("same dtype|expected scalar type", str(error)):
+        return TypeError(
+            say(
+                "{error}. NumPy's floats are float64 and torch's are float32. Give the start and "
+                "the data one type, as with torch.zeros(2, dtype=torch.float64).",
+                error=error,
+            )
+        )
+    if isinstance(error, IndexError) and re.search("out of range|0-dim|scalar var", str(error)):
+        return ValueError(
+            say("{error}. The function may need more numbers than the start has.", error=error)
         )
     if re.search(r"xor|for \^", str(error)):
         return TypeError(say("In Python, ^ is not a power. Write x**2."))

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -131,13 +132,19 @@ class UserFunction:
             return self.given.all_as("numpy"), self.args
         kinds = ["numpy", "jax", "list", *["torch"] * ("torch" in sys.modules)]
         forms = [self.given, *(self.given.all_as(kind) for kind in kinds)]
-        failures = []
+        failures: list[Exception] = []
         for args in self._argument_forms():
             for form in {form.kinds: form for form in forms}.values():
                 point = form.give(self.x, self._list_watch() if form.has_lists else None)
                 watch = watching_torch(point) if "torch" in form.kinds else contextlib.nullcontext()
+                # The user did not ask for a call on another form, and need not see its warnings.
+                quiet = (
+                    warnings.catch_warnings(action="ignore")
+                    if failures
+                    else contextlib.nullcontext()
+                )
                 try:
-                    with self.trial(), watch:
+                    with self.trial(), watch, quiet:
                         self._call_once(point, self.x, form.give_rows(self.data), args)
                 except errors.SLIPS:
                     raise
@@ -215,7 +222,7 @@ class UserFunction:
         with self.trial(), watching_numpy(self.x, self.reach, tally) as watched:
             self._rehearse(form.give(watched))
         if tally.needs_floats:  # a trace would fail, and slowly
-            self.untraceable, self._needs_floats = errors.uses("`math`, `float`, `int`"), True
+            self.untraceable, self._needs_floats = errors.uses("`math` / `float` / `int`"), True
         return tally.operations
 
     # Traces

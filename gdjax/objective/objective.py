@@ -30,6 +30,7 @@ from gdjax.points import (
     as_point,
     as_start,
     count_components,
+    epsilon,
     flatten,
     precision,
     require_scalar,
@@ -291,6 +292,16 @@ class Objective:
         self.last_error = f"{type(error).__name__}: {error}"
         return math.inf if isinstance(error, OverflowError) else math.nan
 
+    def notice_float32_values(self) -> None:
+        """Python's floats times float32 data are float32, whatever the point was given as."""
+        if self.traced is not None or self.eps >= epsilon(np.float32) or not self.f.is_users:
+            return
+        with self.trial(), self.f.trial():
+            value = self.value(fidelity.nearby(self.start))
+        digits = math.frexp(value)[0] * 2**24  # a round number would fit any precision
+        if digits % 1 == 0 and digits % 2**10 and value % 1:
+            self.eps = epsilon(np.float32)
+
     def require_whole_graph(self) -> None:
         """Refuses torch code in which part of x reaches the value without autograd's knowing."""
         if self.source != "torch" or self.is_random or self.f.reach.words & {"detach", "no_grad"}:
@@ -401,9 +412,9 @@ def as_objective(
     """
     x, args = as_start(x0, name), as_args(args)
     if isinstance(f, str):
-        f, gradient = formula_function(f, gradient, count_components(x))
+        f, gradient = formula_function(f, gradient, x0)
     elif isinstance(gradient, str):
-        gradient = formula_function(None, gradient, count_components(x))[1]
+        gradient = formula_function(None, gradient, x0)[1]
     require_function(f, "f")
     if gradient is not None:
         require_function(gradient, "gradient")
@@ -418,7 +429,7 @@ def as_objective(
 def plain_function(f: Loss, v: Point) -> Function:
     """f as a function of points like v, called plainly and always on the same random draw."""
     x = as_point(v, "v")
-    f = formula_function(f, None, count_components(x))[0] if isinstance(f, str) else f
+    f = formula_function(f, None, x)[0] if isinstance(f, str) else f
     require_function(f, "f")
     if under_transformation():
         return lambda x: require_scalar(f(with_fixed_leaves(x, v)))

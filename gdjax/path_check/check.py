@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from gdjax._types import Loss, Vector
+from gdjax.formula import order_remark
 from gdjax.gradient_check import check_gradient
 from gdjax.inputs import without_learning_rate
 from gdjax.messages import say
@@ -72,7 +73,23 @@ def check_path(
                 "the parameters x themselves. If x really is one number, record it as [x]."
             )
         )
+    if method is not None and step_size is not None and step_size > 0:
+        check = _with_positive_step(check, float(step_size))
+    if not check.ok and (remark := order_remark(f, recording.example)):
+        check = check._with(remark)
     return check._with(run=as_run(objective, recording.path, values, gradients))
+
+
+def _with_positive_step(check: PathCheck, step_size: float) -> PathCheck:
+    """It is usually a learning rate, given under the other name."""
+    remark = say(
+        "A step_size is signed, and a positive one climbs. If the loop is meant to descend, check "
+        "it with step_size={size:g}.",
+        size=-step_size,
+    )
+    if check.mistake == "wrong_sign":
+        return check._with(remark, hint=say("Your loop descends."))
+    return check._with(remark)
 
 
 def _judge(
@@ -137,7 +154,8 @@ def _with_own_gradient(
     again = check if check.ok else _judge(recording, own, values, claimed, method)
     gaps = np.nan_to_num(abs(claimed - true).max(axis=1) / largest_so_far(true)[:, 0])
     if gaps.max() < 1e-3:
-        return again
+        cleared = say("Your gradient function is right, so look at what the loop does with it.")
+        return again._with(cleared) if again.mistake == "wrong_gradient" else again
     x = objective.form.give(unflatten(path[gaps.argmax()], objective.x))
     if (found := check_gradient(f, x, gradient, args=objective.args)).verdict != "wrong":
         return again

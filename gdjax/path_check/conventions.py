@@ -139,9 +139,7 @@ def _eps_hint(meant: Rule, found: Rule) -> str:
 def compared(meant: Rule, found: Rule) -> Finding | None:
     """How the rule that was found differs from the one that was meant."""
     if (meant.name, meant.schedule, meant.rates) != (found.name, found.schedule, found.rates):
-        hint = say(
-            "The steps follow another rule than the intended one. {rule}", rule=found.described()
-        )
+        hint = say("Your loop follows a different rule. {rule}", rule=found.described())
         return Finding("unknown", hint)
     numbers = list(_numbers_that_differ(meant, found))
     hints = [*numbers, _eps_hint(meant, found)]

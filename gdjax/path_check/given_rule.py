@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from gdjax.descent import run_method
 from gdjax.messages import say
 from gdjax.methods import Method
-from gdjax.path_check.conventions import Finding
+from gdjax.path_check.conventions import Finding, rule_of
 from gdjax.path_check.evidence import CLEAR, Evidence, Guess, Predictor, largest_so_far
-from gdjax.path_check.mistakes import find_mistakes
+from gdjax.path_check.mistakes import find_mistakes, whole_ratio
 from gdjax.path_check.rounding import with_finite_differences
+from gdjax.path_check.rules import Rule
 from gdjax.path_check.storage_slips import integers
 from gdjax.path_check.verdict import PathCheck, correct, wrong
 from gdjax.points import component_name
@@ -60,8 +63,12 @@ def _explain(
     check = wrong(*findings) if findings else _unexplained(evidence, intended)
     if not findings and len(evidence.noise) > 2:
         reading = evidence.unrecorded_gradient()
-        if late := _begins_late(reading, guess) or _nearly_all_follow(reading, intended):
+        if (
+            late := _begins_late(reading, guess) or _nearly_all_follow(reading, intended)
+        ) is not None:
             return late
+    if check.mistake == "wrong_scale" and check.factor and whole_ratio(check.factor):
+        check = check._with(*_missing_settings(check.factor, rule_of(evidence, intended)))
     # Many small steps look like one long one, so a long step may be a record with gaps.
     is_long = check.mistake == "wrong_scale" and (check.factor or 0) > 1.5
     if (is_long or check.factor is None) and (every := _recorded_every(evidence, task, method)):
@@ -73,6 +80,19 @@ def _explain(
         doubt = say("But if you recorded every step, the loop is wrong. {hint}", hint=check.hint)
         return check._with(doubt, hint=hint, verdict="inconclusive")
     return check
+
+
+def _missing_settings(factor: float, meant: Rule | None) -> Iterator[str]:
+    """Readings of a wrong scale that equals one of the rule's own numbers."""
+    if meant is None:
+        return
+    if math.isclose(factor * meant.learning_rate, 1, rel_tol=2e-3):
+        yield say("A loop that forgets to multiply by the learning rate does just this.")
+    if meant.name != "adam" and math.isclose(factor, 1 - meant.momentum, rel_tol=2e-3):
+        yield say(
+            "A loop that multiplies the gradient by 1 - momentum does just this. The intended "
+            "rule adds the whole gradient to the velocity."
+        )
 
 
 def _begins_late(evidence: Evidence, guess: Guess) -> PathCheck | None:

@@ -147,6 +147,28 @@ def loop_suspects(evidence: Evidence, intended: Predictor) -> Iterator[Suspect]:
             yield suspect("not_simultaneous", change, _order_hint(evidence.like, order))
 
 
+def without_gradient(intended: Predictor) -> Suspect:
+    hint = say("The steps use x where the gradient belongs. Compute the gradient of f at x.")
+    return Suspect("wrong_gradient", Guess(_fed(intended, lambda trace: trace.x)), lambda _: hint)
+
+
+def _update_slips(evidence: Evidence, intended: Predictor) -> Iterator[Finding]:
+    """Slips in the line that updates x, which would otherwise pass for an odd gradient."""
+    hint = say("The loop puts the step in place of x. Add it to x: write -= or +=, and not =.")
+    replaced = Guess(lambda: lambda trace: intended(trace) - trace.x)
+    suspects = [Suspect("unknown", replaced, lambda _: hint), without_gradient(intended)]
+    moves = evidence.trace.steps.any(axis=0)
+    if names := [component_name(evidence.like, int(i)) for i in np.flatnonzero(~moves)[:6]]:
+        stuck = say(
+            "The loop never changes {names}. Either that update is missing, or that part of the "
+            "gradient is always 0. The other components are right.",
+            names=", ".join(names + ["..."] * (int((~moves).sum()) > 6)),
+        )
+        guess = Guess(lambda: lambda trace: intended(trace) * moves)
+        suspects += [Suspect("wrong_gradient", guess, lambda _: stuck)] * bool(moves.any())
+    yield from itertools.islice(confirmed(evidence, iter(suspects)), 1)
+
+
 def _pattern(evidence: Evidence, claimed: Vector) -> str:
     """The gradient check's name for the mistake, unless it holds only at one point, by chance."""
     x, true = evidence.trace.x, evidence.trace.gradients
@@ -170,7 +192,7 @@ def _gradient_suspects(evidence: Evidence, intended: Predictor) -> Iterator[Susp
         def hint(fit: Fit) -> str:
             pattern = _pattern(evidence, change(record, *fit.numbers))
             return pattern and say(
-                "The loop is right, but the gradient that it uses is not the gradient of f. "
+                "The steps follow the rule, but with a gradient that is not the gradient of f. "
                 "{pattern}",
                 pattern=pattern,
             )
@@ -281,7 +303,8 @@ def find_mistakes(
         if (rule := meant()) is not None:
             yield from differing_convention(reading, rule)
 
-    searches = [(reading, simple) for reading in readings]
+    searches: list[tuple[Evidence, Function]] = [(reading, simple) for reading in readings]
+    searches += [(evidence, lambda reading: _update_slips(reading, intended))] * is_whole
     for reading, search in [
         *searches,
         *itertools.product(readings, (in_the_rule, in_the_gradient)),

@@ -56,6 +56,10 @@ def same_point(recording: Recording, check: PathCheck) -> PathCheck:
     if stands_still and check.verdict == "inconclusive":
         doubt = say("The points are all at a minimum. Either the loop began there, or this holds:")
         return found._with(hint=f"{doubt} {advice}", verdict="inconclusive")
+    if stands_still and (path[0] != path[1]).any():
+        return found._with(
+            say("A loop that stops moving after its first step would look the same.")
+        )
     if stands_still:
         return found._with(say("A loop that never assigns the new point to x would look the same."))
     if len(path) > 3 and (path[0] == path[-1]).all() and not (path[0] == path[1:-2]).all(1).any():

@@ -7,7 +7,7 @@ from gdjax.objective import Objective
 from gdjax.path_check import rules
 from gdjax.path_check.conventions import Finding, correction_hint
 from gdjax.path_check.evidence import CLEAR, Evidence, Guess
-from gdjax.path_check.mistakes import confirmed, loop_suspects, scale_hint
+from gdjax.path_check.mistakes import confirmed, loop_suspects, scale_hint, without_gradient
 from gdjax.path_check.rounding import with_finite_differences
 from gdjax.path_check.rules import Rule, rules_that_fit
 from gdjax.path_check.storage_slips import integers
@@ -35,6 +35,9 @@ def find_rule(evidence: Evidence, objective: Objective) -> PathCheck:
             rate = found[0].factor or 0.0
             step = evidence.departure(Rule("plain", rate).predictor(evidence))
             return wrong(*found)._with(factor=None, step=step)
+        # Any rule with weight decay would fit a loop that ignores the gradient, at a rate near 0.
+        for finding in confirmed(evidence, iter([without_gradient(plain)]), scaled=True):
+            return wrong(finding)._with(factor=None, step=1)
         if rule := next(rules_that_fit(reading, rules.miscorrected_families()), None):
             step = evidence.departure(rule.but(correction="full").predictor(evidence))
             finding = Finding("bias_correction", f"{rule.described()} {correction_hint(rule)}")

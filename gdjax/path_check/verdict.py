@@ -33,6 +33,9 @@ class PathCheck(Result):
     def ok(self) -> bool:
         return self.verdict == "correct"
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def _with(self, *sentences: str, **changes: Any) -> Self:
         hint = " ".join([changes.pop("hint", self.hint), *sentences])
         return dataclasses.replace(self, hint=hint, **changes)

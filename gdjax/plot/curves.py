@@ -16,7 +16,7 @@ from gdjax.plot.subjects import Runs, named_runs
 from gdjax.run import FitRun, Run
 
 _QUANTITIES = ("gradient_norm", "distance", "value")
-_AGAINST = ("steps", "evaluations", "time", "updates", "rows")
+_AGAINST = ("steps", "epochs", "evaluations", "time", "updates", "rows")
 _BATCHES: style.Look = {
     "linestyle": "-",
     "linewidth": 0.9,
@@ -56,8 +56,8 @@ def convergence(
         runs: a run, anything that has a `.run`, a Comparison, or a dict that maps labels to runs.
         quantity: "gradient_norm", "value", or "distance" from `to`. The default is the distance
             if `to` is given, the value for fits, and otherwise the gradient norm.
-        against: "steps"; "evaluations" or "time" for a Comparison; "updates" or "rows" for fits,
-            which then show the loss of every batch.
+        against: "steps" or "epochs"; "evaluations" or "time" for a Comparison; "updates" or "rows"
+            for fits, which then show the loss of every batch.
         predicted: a contraction per step, such as 0.98, to draw from the first run's start.
         predicted_label: that line's name in the legend.
         f, args: the function, if `runs` holds plain recorded points.
@@ -75,6 +75,7 @@ def convergence(
     if quantity != "distance" and f is None and any(_has_no_values(run) for run in named.values()):
         raise TypeError(say("Recorded points hold no values. Give f=, or to= for their distance."))
     against = match_name(against, _AGAINST, say("horizontal axis"))
+    against = "steps" if against == "epochs" else against
     has_seeds = race and len(race.seeds) > 1 and against not in ("evaluations", "time")
     repeats = race.seed_runs if race and has_seeds else {name: [run] for name, run in named.items()}
     climbs = quantity == "value" and any(run.maximize for run in named.values())
@@ -111,12 +112,12 @@ def convergence(
     if race and has_seeds:
         note = say("The median and the range over {count} seeds.", count=len(race.seeds))
         style.caption(ax, note, race_verdict(race) * (quantity == "value"))
-    _label_axes(ax, list(named.values()), quantity, against)
+    _label_axes(ax, list(named.values()), quantity, against, to is not None)
     style.legend(ax, entries)
     return ax
 
 
-def _label_axes(ax: Axes, runs: list[Run], quantity: str, against: str) -> None:
+def _label_axes(ax: Axes, runs: list[Run], quantity: str, against: str, has_target: bool) -> None:
     across = {
         "steps": style.step_label(*runs),
         "evaluations": say("evaluations"),
@@ -127,7 +128,7 @@ def _label_axes(ax: Axes, runs: list[Run], quantity: str, against: str) -> None:
     is_loss = all(isinstance(run, FitRun) and not run.maximize for run in runs)
     up = {
         "gradient_norm": say("gradient norm"),
-        "distance": say("distance"),
+        "distance": say("distance") if has_target else say("distance from the origin"),
         "value": say("loss") if is_loss else say("value"),
     }
     style.label(ax, across[against], up[quantity])

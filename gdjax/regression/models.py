@@ -10,7 +10,7 @@ from gdjax._types import Table, Vector
 from gdjax.descent import run_method
 from gdjax.diagnosis import diagnose_run
 from gdjax.inputs import as_count, as_number, without_learning_rate
-from gdjax.messages import say
+from gdjax.messages import say, say_count
 from gdjax.methods import Optimizer, as_method
 from gdjax.regression import notes, plain
 from gdjax.regression.newton import MOST_STEPS, WhitenedLoss
@@ -55,9 +55,10 @@ class Model(Result):
         features = tables.as_features(array[None] if is_one_row else array)
         if features.shape[1] != len(self.names):
             raise ValueError(
-                say(
-                    "The model takes {wanted} columns, but X has {found}.",
-                    wanted=len(self.names),
+                say_count(
+                    "The model takes {count} column, but X has {found}.",
+                    "The model takes {count} columns, but X has {found}.",
+                    len(self.names),
                     found=features.shape[1],
                 )
             )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gdjax._types import Vector
-from gdjax.diagnosis import Diagnosis
+from gdjax.diagnosis import Diagnosis, sentences
 from gdjax.messages import say
 from gdjax.regression.whitening import Whitening
 
@@ -13,9 +13,11 @@ def on_diagnosis(found: Diagnosis, step_size: float | None) -> list[str]:
     if found.cause == "converged":
         return []
     rate = found.suggested_learning_rate
+    # A regression has no maximum to offer.
+    text = sentences.uphill() if found.cause == "wrong_direction" else found.explanation
     if step_size is None or rate is None:
-        return [found.explanation]
-    return [found.explanation, say("A better step for this fit is step_size={step:g}.", step=-rate)]
+        return [text]
+    return [text, say("A better step for this fit is step_size={step:g}.", step=-rate)]
 
 
 def on_distance(found: Vector, best: Vector, columns: Whitening, spread: float) -> list[str]:

@@ -1,0 +1,181 @@
+"""Poles, kinks, weight decay and spent schedules: problems on which a verdict is easily false."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import stats
+from sklearn import datasets
+
+import gdjax as gd
+
+SAMPLE = np.random.default_rng(0).gamma(3, 2, 200)
+LINE = np.linspace(0, 1, 40)
+
+
+def gamma_likelihood(p):
+    return jax.scipy.stats.gamma.logpdf(SAMPLE, p[0], scale=p[1]).sum()
+
+
+def best_gamma():
+    shape, _, scale = stats.gamma.fit(SAMPLE, floc=0)
+    return float(gamma_likelihood([shape, scale]))
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "step_size", "cause", "best"),
+    [
+        ("x + 1/x", [5], -0.001, "step_too_small", 2),
+        ("60000/x + x", [10], -0.01, "step_too_small", 2 * math.sqrt(60000)),
+        ("2x + 200/x", [30], -100, "step_too_large", 40),
+        (lambda r: 2 * math.pi * r * r + 660 / r, 10, -0.09, "step_too_large", 264.3568),
+        (gamma_likelihood, [1, 1], 1e-5, "step_too_small", best_gamma()),
+        (gamma_likelihood, [1, 1], 0.1, "step_too_large", best_gamma()),
+    ],
+)
+def test_what_lies_across_a_pole_is_not_the_best(f, start, step_size, cause, best):
+    found = gd.diagnose(f, start, step_size=step_size, maximize=step_size > 0)
+    assert found.cause == cause
+    assert found.reference.value == pytest.approx(best, rel=1e-6)
+    assert gd.descend(f, **found.remedy).values[-1] == pytest.approx(best, rel=1e-6)
+
+
+def test_a_sweeps_best_is_not_across_a_pole():
+    over = {"step_size": [1e-4, 1e-3, 3e-3, 1e-2, 0.1, 1]}
+    grid = gd.sweep(gamma_likelihood, [1, 1], over=over, maximize=True)
+    assert grid.values[grid.best_index] == pytest.approx(best_gamma())
+    over = {"step_size": [-0.01, -1, -100, -1e4]}
+    assert gd.sweep("60000/x + x", [10], over=over).best == {"step_size": -100}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_function_that_computes_in_float32(seed):
+    x = LINE.astype(np.float32)
+    y = (2 * x + 1 + 0.1 * np.random.default_rng(seed).normal(size=40)).astype(np.float32)
+    found = gd.diagnose(
+        lambda p: float(np.mean((p[0] * x + p[1] - y) ** 2)), [0, 0], step_size=-0.3
+    )
+    assert found.cause in ("converged", "precision_floor")
+    np.testing.assert_allclose(found.run.x, np.polyfit(x, y, 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "step_size"),
+    [
+        ("abs(x)", [1], -0.1),
+        ("abs(x)", [5], -0.01),
+        ("sqrt(x^2 + y^2)", [3, 4], -0.1),
+        ("abs(x) + abs(y)", [3, 4], -0.25),
+        ("abs(x - 3)", [0], -0.1),
+    ],
+)
+def test_a_run_that_hops_across_a_kink(f, start, step_size):
+    assert gd.diagnose(f, start, step_size=step_size).cause == "step_too_large"
+
+
+def line_error(p):
+    return jnp.mean((p[0] * LINE + p[1] - 2 * LINE - 1) ** 2)
+
+
+@pytest.mark.parametrize("start", [[0, 0], [1.9, 1], [2, 1.1]])
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.1)),
+        optax.adamw(0.05, weight_decay=0.3),
+    ],
+)
+def test_weight_decay_is_named(optimizer, start):
+    found = gd.diagnose(line_error, start, optimizer=optimizer)
+    assert "weight decay" in found.explanation
+    assert found.remedy is found.suggested_factor is None
+
+
+@pytest.mark.parametrize("rate", [1e-6, optax.cosine_decay_schedule(0.01, 20)])
+def test_weight_decay_is_not_blamed_for_short_steps(rate):
+    found = gd.diagnose(line_error, [0.1, 0.1], optimizer=optax.adamw(rate))
+    assert "weight decay" not in found.explanation
+
+
+def test_timestamps_are_badly_scaled():
+    t, y = 1.7e9 + 86400 * np.arange(30.0), 20 + 0.5 * np.arange(30)
+    found = gd.diagnose(lambda p: jnp.mean((p[0] * t + p[1] - y) ** 2), [0, 0], step_size=-1e-19)
+    assert "overshot" not in found.explanation
+    assert found.cause in ("ill_conditioned", "plateau")
+
+
+def moons():
+    random = np.random.default_rng(0)
+    sizes = [(2, 8), (8, 1)]
+    layers = [
+        {"W": random.normal(size=size) / size[0] ** 0.5, "b": np.zeros(size[1])} for size in sizes
+    ]
+
+    def loss(p, x, y):
+        logits = jnp.tanh(x @ p[0]["W"] + p[0]["b"]) @ p[1]["W"] + p[1]["b"]
+        return optax.sigmoid_binary_cross_entropy(logits[:, 0], y).mean()
+
+    return (
+        loss,
+        layers,
+        {"data": datasets.make_moons(200, noise=0.2, random_state=0), "batch_size": 20},
+    )
+
+
+def test_a_schedule_that_counts_epochs():
+    loss, layers, given = moons()
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.03, 50))
+    assert (
+        "counts updates"
+        in gd.diagnose(loss, layers, optimizer=optimizer, epochs=50, **given).explanation
+    )
+
+
+def test_a_forecast_from_a_slow_stretch_is_put_to_the_test():
+    loss, layers, given = moons()
+    found = gd.diagnose(loss, layers, step_size=-0.1, epochs=50, **given)
+    values = gd.fit(loss, layers, step_size=-0.1, epochs=1000, **given).values
+    halved = np.argmax(values < (values[50] + found.reference.value) / 2)
+    assert halved / 2 < found.steps_needed < 2 * halved
+
+
+def test_a_gradient_that_is_small_only_beside_the_first_has_not_vanished():
+    random, pdf = np.random.default_rng(0), jax.scipy.stats.norm.pdf
+    z = np.r_[random.normal(-2, 1, 100), random.normal(3, 0.7, 100)]
+
+    def f(p):
+        return jnp.log(p[0] * pdf(z, p[1], p[3]) + (1 - p[0]) * pdf(z, p[2], p[4])).sum()
+
+    found = gd.diagnose(f, [0.5, -1, 1, 0.1, 0.1], step_size=1e-3, maximize=True)
+    assert found.cause in ("unbounded", "step_too_large")
+
+
+def test_a_rate_that_reaches_the_best_value_is_not_belittled():
+    t = np.linspace(0, 10, 40)
+    y = 5 * np.exp(-0.4 * t) + 1 + 0.05 * np.random.default_rng(0).normal(size=40)
+    found = gd.diagnose(
+        lambda p: jnp.mean((p[0] * jnp.exp(-p[1] * t) + p[2] - y) ** 2), [1, 1, 0], step_size=-0.01
+    )
+    assert found.cause == "step_too_small"
+    assert "reaches only" not in found.explanation
+
+
+@pytest.mark.parametrize("f", ["x^2 + y^3", "x^3 + 9y^2", "(x - y)^2 + (x + y)^3"])
+def test_an_inflection_in_one_direction_is_no_best_point(f):
+    found = gd.diagnose(f, [1, 0.5], step_size=-0.03)
+    assert found.cause in ("unbounded", "plateau")
+    assert found.reference is None
+
+
+def test_a_probability_that_rounds_to_0_by_overflow():
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+
+    def loss(p, X, y):
+        q = 1 / (1 + jnp.exp(-(X @ p[1:] + p[0])))
+        return -jnp.mean(y * jnp.log(q) + (1 - y) * jnp.log(1 - q))
+
+    found = gd.diagnose(loss, np.zeros(6), data=(X[:, :5], y), epochs=100, step_size=-0.01)
+    assert (found.cause, "logits" in found.explanation) == ("not_finite", True)
