@@ -5,10 +5,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gdjax._runtime.compiling import bind_compiled
 from gdjax._runtime.devices import gathered, spread
-from gdjax._runtime.scalarizing import MOST_NUMBERS, call_on_scalars, put_together, taken_apart
+from gdjax._runtime.scalarizing import (
+    MOST_NUMBERS,
+    call_on_scalars,
+    count_operations,
+    put_together,
+    taken_apart,
+)
+from gdjax._runtime.tracing import Snapshot
 from gdjax._types import Array, Function, Vector
 from gdjax.descent import advance
 from gdjax.plan import Plan, State
@@ -28,8 +36,20 @@ def suits_scalars(plan: Plan, cells: int) -> bool:
     program, update = plan.stage.objective.value.program, plan.stage.update
     size = count_components(program.inputs)
     largest = max(size + count_components(update.memory_shapes), program.largest_array)
-    is_small = size <= 12 and largest <= MOST_NUMBERS and plan.work < 2500
-    return cells >= 1000 and is_small and not plan.batch_stages
+    if cells < 1000 or plan.batch_stages or size > 12 or largest > MOST_NUMBERS:
+        return False
+    parts = jax.tree.leaves(plan.stage, is_leaf=lambda part: isinstance(part, Snapshot))
+    return sum(count_operations(a.program.jaxpr) for a in parts if isinstance(a, Snapshot)) < 1000
+
+
+def blank_memory(plan: Plan, cells: int) -> Any:
+    """Arrays of the right shapes. The first call fills them, so that one program serves all."""
+
+    def blank(kind: jax.ShapeDtypeStruct) -> Array:
+        is_key = jnp.issubdtype(kind.dtype, jax.dtypes.prng_key)
+        return (jnp if is_key else np).zeros((cells, *kind.shape), kind.dtype)
+
+    return jax.tree.map(blank, plan.stage.update.memory_shapes)
 
 
 def compiled_loop(plan: Plan, devices: tuple[jax.Device, ...], by_scalars: bool) -> Function:
@@ -60,7 +80,9 @@ def _advance_cells(
     settings, state, last_above, tolerance = spread(
         (settings, state, last_above, tolerance), devices
     )
-    state = jax.vmap(lambda own, state: plan.varied(own).begun(state, first == 0))(settings, state)
+    fresh = jax.vmap(lambda own, x: plan.varied(own).stage.update.start(x))(settings, state.x)
+    memory = jax.tree.map(lambda a, b: jnp.where(first == 0, a, b), fresh, state.memory)
+    state = State(state.x, memory)
 
     def one(count: Array, own: Settings, tolerance: Array, cell: _Cell) -> _Cell:
         after, record = advance(
@@ -75,8 +97,8 @@ def _advance_cells(
         )
 
     cells = _Cell(state, last_above, (tolerance,) * (2 + (plan.validation is not None)))
-    axes = _shared_counts(functools.partial(one, first), settings, tolerance, cells)
-    cells = jax.tree.map(lambda part, axis: part[0] if axis is None else part, cells, axes)
+    axes = _axes(functools.partial(one, first), settings, tolerance, cells)
+    cells = _on_axes(cells, axes)
     if by_scalars:
         cells = jax.vmap(taken_apart, (axes,), axes)(cells)
     each = functools.partial(call_on_scalars, one) if by_scalars else one
@@ -88,25 +110,25 @@ def _advance_cells(
     return gathered((cells.state, cells.last_above, jnp.stack(cells.record, axis=1)), devices)
 
 
-def _shared_counts(one: Any, settings: Settings, tolerance: Array, cells: _Cell) -> Any:
+def _is_count(part: Array) -> bool:
+    return bool(part.ndim == 1 and part.dtype == "int32")
+
+
+def _axes(one: Any, settings: Settings, tolerance: Array, cells: _Cell) -> Any:
     """vmap's axes. One count, such as Adam's, serves all cells, and spares each a power."""
-    apart = jax.tree.map(lambda _: 0, cells)
-    counts = jax.tree.map(
-        lambda a: None if a.ndim == 1 and a.dtype == "int32" else 0, cells.state.memory
-    )
-    if len(jax.tree.leaves(counts)) == len(jax.tree.leaves(cells.state.memory)):
+    apart, memory = jax.tree.map(lambda _: 0, cells), cells.state.memory
+    if not any(map(_is_count, jax.tree.leaves(memory))):
         return apart
-    trial = _Cell(State(0, counts), 0, 0)  # type: ignore[arg-type]
-    memory = jax.tree.map(
-        lambda a: a[0] if a.ndim == 1 and a.dtype == "int32" else a, cells.state.memory
-    )
+    counts = jax.tree.map(lambda part: None if _is_count(part) else 0, memory)
+    shared = apart._replace(state=State(apart.state.x, counts))
     try:
-        jax.eval_shape(
-            jax.vmap(one, (0, 0, trial), trial),
-            settings,
-            tolerance,
-            cells._replace(state=State(cells.state.x, memory)),
-        )
+        each = jax.vmap(one, (0, 0, shared), shared)
+        jax.eval_shape(each, settings, tolerance, _on_axes(cells, shared))
     except ValueError:  # a count can differ between cells, as a line search's does
         return apart
-    return apart._replace(state=State(apart.state.x, counts))
+    return shared
+
+
+def _on_axes(cells: _Cell, axes: Any) -> Any:
+    """Keeps one copy of each part that the cells share."""
+    return jax.tree.map(lambda part, axis: part[0] if axis is None else part, cells, axes)

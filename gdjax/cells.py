@@ -7,8 +7,6 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from gdjax._runtime.devices import (
@@ -18,7 +16,7 @@ from gdjax._runtime.devices import (
 )
 from gdjax._runtime.progress import Progress
 from gdjax._types import Vector
-from gdjax.cell_loop import Settings, compiled_loop, suits_scalars
+from gdjax.cell_loop import Settings, blank_memory, compiled_loop, suits_scalars
 from gdjax.descent import run_method
 from gdjax.driver import Meter, epoch_orders
 from gdjax.messages import say
@@ -164,10 +162,7 @@ class _Chunks:
         task, objective, width = self._task, self._task.objective, self._width
         start = objective.start
         starts = settings.pop("x0", np.broadcast_to(start, (width, start.size))).astype(start.dtype)
-        memory = jax.tree.map(
-            lambda a: (np if isinstance(a, np.ndarray) else jnp).broadcast_to(a, (width, *a.shape)),
-            self._plan.blank_memory(),
-        )
+        memory = blank_memory(self._plan, width)
         state, record = (
             State(unflatten(starts, objective.x), memory),
             np.zeros((width, 3), start.dtype),

@@ -126,10 +126,16 @@ def unit_scales(hessian: Vector, accuracy: float) -> Vector:
     return 1 / np.where(sizes > 1e-150, sizes, np.inf)
 
 
+def in_scales(hessian: Vector, scales: Vector) -> Vector:
+    """The Hessian of the variables x / scales. It is kept finite, since LAPACK needs that."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(hessian * scales * scales[:, None]).clip(-1e290, 1e290))
+
+
 def from_hessian(hessian: Vector, accuracy: float) -> Curvature:
     """The kind is read in unit scales, which keep each eigenvalue's sign and make it plain."""
     eigenvalues, scales = np.linalg.eigvalsh(hessian), unit_scales(hessian, accuracy)
-    scaled = hessian * scales * scales[:, None]
+    scaled = in_scales(hessian, scales)
     levels, error = np.linalg.eigvalsh(scaled), 4 * accuracy * math.sqrt(len(hessian))
     resolution = error * abs(eigenvalues).max()
     kind = kind_of_spectrum(levels, error * abs(levels).max())

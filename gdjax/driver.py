@@ -15,7 +15,7 @@ import numpy as np
 
 from gdjax._runtime.compiling import bind_compiled
 from gdjax._runtime.progress import Progress
-from gdjax._runtime.tracing import under_transformation
+from gdjax._runtime.tracing import CALLBACK_WORK, under_transformation
 from gdjax._types import Array, Function, Vector
 from gdjax.history import History, capacity, make_run, require_room_for_steps
 from gdjax.inputs import as_count
@@ -113,9 +113,13 @@ def _drive_compiled(
     scan: Function, task: Task, plan: Plan, every: int | None, meter: Meter | None, began: float
 ) -> Run:
     objective, length = task.objective, _scan_length(task, plan)
-    is_light = plan.work < 1e9  # so f does not call back to Python, and may be called ahead
+    may_run_ahead = plan.work < CALLBACK_WORK  # a callback would show the extra calls
     # Without `tol`, the verdict takes a few gradients of its own near the end.
-    probe = (lambda: objective.gradient(objective.start)) if is_light and task.tol is None else None
+    probe = (
+        (lambda: objective.gradient(objective.start))
+        if may_run_ahead and task.tol is None
+        else None
+    )
     call = bind_compiled(_call, plan, meanwhile=probe, scan=scan, steps=length)
     orders = epoch_orders(task)
     tol = NO_TOLERANCE if task.tol is None or (meter and meter.finish_line == "none") else task.tol
@@ -129,7 +133,7 @@ def _drive_compiled(
             count = min(length, task.steps + 1 - history.count)
             is_last = history.count + count > task.steps
             # The next call runs while this one's record is read.
-            ahead = not is_last and is_light and (history.count > 0 or plan.batch_stages)
+            ahead = not is_last and may_run_ahead and (history.count > 0 or plan.batch_stages)
             pending = call(state, orders(length, length)) if ahead else None
             rows = np.asarray(rows)[:count]
             if not (going := goes_on(rows[:, 0], rows[:, 1], tol)).all():

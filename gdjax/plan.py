@@ -2,10 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
 from gdjax._runtime.tracing import Snapshot
 from gdjax._types import Array, Point, Rows
 from gdjax.methods import Method, Update
@@ -44,22 +40,6 @@ class Plan(NamedTuple):
         objective, update = self.batch_stages[0]
         batches = len(self.data[0]) / objective.value.program.inputs[1].shape[0]
         return float(whole + batches * (objective.work + update.work))
-
-    def blank_memory(self) -> Any:
-        """Arrays of the right shapes for `begun`, made without compiling anything."""
-        return jax.tree.map(_blank, self.stage.update.memory_shapes)
-
-    def begun(self, state: State, is_first: Array) -> State:
-        """Starts the optimizer's memory on a run's first call, so one program serves all."""
-        fresh = self.stage.update.start(state.x)
-        return State(
-            state.x, jax.tree.map(lambda a, b: jnp.where(is_first, a, b), fresh, state.memory)
-        )
-
-
-def _blank(kind: jax.ShapeDtypeStruct) -> Array:
-    is_key = jnp.issubdtype(kind.dtype, jax.dtypes.prng_key)
-    return (jnp if is_key else np).zeros(kind.shape, kind.dtype)
 
 
 def make_plan(task: Task, method: Method) -> Plan | None:

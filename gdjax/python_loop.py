@@ -68,11 +68,11 @@ class Loop:
     def gradient(self, x: Vector) -> Vector:
         return self._ask(x, 1).copy()  # type: ignore[union-attr]
 
-    def here(self) -> tuple[float, Vector]:
-        """The value and the gradient that `arrive` has just found, charged as one call of each."""
+    def gradient_here(self) -> Vector:
+        """The gradient that `arrive` has just found. It is charged as a value and a gradient."""
         self.calls[0] += 1
         self.calls[1] += 1
-        return self._known  # type: ignore[return-value]
+        return self._known[1]  # type: ignore[return-value]
 
     def hessian_times(self, x: Vector, vector: Vector) -> Vector:
         """Counted as one gradient, which is about what it costs."""

@@ -54,6 +54,13 @@ def test_a_sine_keeps_its_zeros_and_nans():
     assert str(found.tolist()) == "[0.0, -0.0, nan, nan]"
 
 
+@pytest.mark.parametrize("cells", [9, 1000])
+def test_an_empty_leaf_and_a_constant_function(cells):
+    over, start = {"step_size": -np.geomspace(0.1, 0.3, cells)}, {"a": np.ones(2), "b": np.zeros(0)}
+    for f in (lambda p: p["a"] @ p["a"], lambda p: 1.0):
+        assert set(gd.sweep(f, start, over=over).status) == {"converged"}
+
+
 @pytest.mark.parametrize("optimizer", [optax.sgd, optax.adam])
 def test_a_large_sweep_matches_single_descents(optimizer):
     def f(p, X, y):

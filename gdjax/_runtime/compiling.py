@@ -1,5 +1,6 @@
 """A bounded cache of compiled programs, keyed on the snapshots and shapes that they take."""
 
+import contextlib
 import functools
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +70,8 @@ def bind_compiled(
             if meanwhile is not None and _compiled.cache_info().misses > misses:
                 compiled[0].lower(*constants, *leaves)  # type: ignore[attr-defined]
                 with ThreadPoolExecutor(1) as pool:  # only now, since lowering holds Python's lock
-                    pool.submit(with_this_threads_settings(meanwhile))
+                    with contextlib.suppress(RuntimeError):  # no thread starts while Python exits
+                        pool.submit(with_this_threads_settings(meanwhile))
                     return compiled[0](*constants, *leaves)
         return compiled[0](*constants, *leaves)
 

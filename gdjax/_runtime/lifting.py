@@ -13,7 +13,7 @@ from gdjax._types import Array
 Atom = core.Var | core.Literal
 Equation = Any  # a core.JaxprEqn, whose `replace` has no type
 # From an inner program to one that takes its constants first, and the variables that hold them.
-Opener = Callable[[core.ClosedJaxpr], tuple[core.Jaxpr, list[core.Var]]]
+LiftInner = Callable[[core.ClosedJaxpr], tuple[core.Jaxpr, list[core.Var]]]
 # Whole numbers in these operations are counts, as in a schedule. Elsewhere they are indices.
 _COUNTING = frozenset("add sub mul div rem min max lt le gt ge convert_element_type".split())
 # The compiler turns these powers into products and roots, which are faster and round better.
@@ -50,7 +50,7 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
             return atom
         return new_input(kind, atom.val) if _is_float(kind) or operation in _COUNTING else atom
 
-    def opened(program: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[core.Var]]:
+    def lift_inner(program: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[core.Var]]:
         jaxpr, numbers, tables = lift_constants(program)
         pairs = zip(jaxpr.invars, [*numbers, *tables], strict=False)
         return jaxpr, [new_input(variable.aval, value) for variable, value in pairs]
@@ -73,8 +73,8 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
                 operands = [lifted(atom, name, i) for i, atom in enumerate(operands)]
                 results = [core.Var(variable.aval) for variable in equation.outvars]
                 new = equation.replace(invars=operands, outvars=results)
-                is_nest = name in _NESTS and not equation.effects
-                equations.append(_NESTS[name](new, opened) if is_nest else new)
+                is_inner = name in _CONTROL_FLOW and not equation.effects
+                equations.append(_CONTROL_FLOW[name](new, lift_inner) if is_inner else new)
             names.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
@@ -85,9 +85,9 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
     return jaxpr, list(floats.values()), list(arrays.values())
 
 
-def _lift_cond(equation: Equation, opened: Opener) -> Equation:
+def _lift_cond(equation: Equation, lift_inner: LiftInner) -> Equation:
     """Every branch takes the constants of all the branches, and reads only its own."""
-    parts = [opened(branch) for branch in equation.params["branches"]]
+    parts = [lift_inner(branch) for branch in equation.params["branches"]]
     constants, branches = [variable for _, own in parts for variable in own], []
     for jaxpr, own in parts:
         inside = dict(zip(own, jaxpr.invars, strict=False))
@@ -99,11 +99,11 @@ def _lift_cond(equation: Equation, opened: Opener) -> Equation:
     return equation.replace(invars=[index, *constants, *operands], params=settings)
 
 
-def _lift_while(equation: Equation, opened: Opener) -> Equation:
+def _lift_while(equation: Equation, lift_inner: LiftInner) -> Equation:
     settings, left = dict(equation.params), equation.invars
     operands: list[Atom] = []
     for part in ("cond", "body"):
-        jaxpr, constants = opened(settings[f"{part}_jaxpr"])
+        jaxpr, constants = lift_inner(settings[f"{part}_jaxpr"])
         count = settings[f"{part}_nconsts"]
         operands, left = [*operands, *constants, *left[:count]], left[count:]
         settings[f"{part}_jaxpr"] = core.ClosedJaxpr(jaxpr, [])
@@ -111,8 +111,8 @@ def _lift_while(equation: Equation, opened: Opener) -> Equation:
     return equation.replace(invars=[*operands, *left], params=settings)
 
 
-def _lift_checkpoint(equation: Equation, opened: Opener) -> Equation:
-    jaxpr, constants = opened(core.ClosedJaxpr(equation.params["jaxpr"], []))
+def _lift_checkpoint(equation: Equation, lift_inner: LiftInner) -> Equation:
+    jaxpr, constants = lift_inner(core.ClosedJaxpr(equation.params["jaxpr"], []))
     settings = equation.params | {
         "jaxpr": jaxpr,
         "prevent_cse": bool(equation.params["prevent_cse"]),
@@ -120,13 +120,14 @@ def _lift_checkpoint(equation: Equation, opened: Opener) -> Equation:
     return equation.replace(invars=[*constants, *equation.invars], params=settings)
 
 
-def _lift_scan(equation: Equation, opened: Opener) -> Equation:
+def _lift_scan(equation: Equation, lift_inner: LiftInner) -> Equation:
     """JAX's versions lay a scan's settings out in different ways, so it is made anew."""
-    body, constants = opened(equation.params["jaxpr"])
+    body, constants = lift_inner(equation.params["jaxpr"])
     operands = [*constants, *equation.invars]
     settings = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
 
     def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        """How many lack the extra axis of the steps, and so are constants or are carried."""
         return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
     carried, end = unstacked(equation.outvars, body.outvars), unstacked(operands, body.invars)
@@ -138,11 +139,17 @@ def _lift_scan(equation: Equation, opened: Opener) -> Equation:
 
         return jax.lax.scan(one, list(inputs[end - carried : end]), list(inputs[end:]), **settings)
 
+    # Under jit the new scan is one operation, however many JAX takes to set it up.
     whole = jax.make_jaxpr(jax.jit(scan))(*(atom.aval for atom in operands)).jaxpr.eqns[0]
     return whole.replace(invars=operands, outvars=equation.outvars)
 
 
-_NESTS = {"cond": _lift_cond, "while": _lift_while, "remat2": _lift_checkpoint, "scan": _lift_scan}
+_CONTROL_FLOW = {
+    "cond": _lift_cond,
+    "while": _lift_while,
+    "remat2": _lift_checkpoint,
+    "scan": _lift_scan,
+}
 
 
 def _is_float(kind: Any) -> bool:

@@ -6,6 +6,7 @@ and sums its rows slowly. Taken apart, each number becomes one long row, which i
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from gdjax._runtime.jaxprs import size_of
+from gdjax._runtime.jaxprs import all_equations, size_of
 from gdjax._types import Array, Function, Vector
 
 MOST_NUMBERS = 32  # in an array that is taken apart
@@ -64,8 +65,23 @@ def _apart(value: Any) -> Scalars:
     return value if isinstance(value, Scalars) else Scalars.of(value)
 
 
+def _apart_unless_empty(value: Any) -> Any:
+    return _apart(value) if _is_apart(value) or jnp.size(value) else value
+
+
 def taken_apart(tree: object) -> Any:
-    return jax.tree.map(_apart, tree, is_leaf=_is_apart)
+    return jax.tree.map(_apart_unless_empty, tree, is_leaf=_is_apart)
+
+
+def count_operations(jaxpr: core.Jaxpr) -> float:
+    """About how many operations the program has, once it is written out for each number."""
+
+    def count(equation: core.JaxprEqn) -> float:
+        sizes = [size_of(atom) for atom in (*equation.invars, *equation.outvars)]
+        is_product = equation.primitive.name == "dot_general"
+        return 2 * math.sqrt(math.prod(sizes)) if is_product else max(sizes, default=0)
+
+    return sum(map(count, all_equations(jaxpr)))
 
 
 def put_together(tree: object) -> Any:
@@ -77,7 +93,7 @@ def call_on_scalars(function: Function, *inputs: object) -> Any:
     shapes = jax.eval_shape(put_together, inputs)
     closed, outputs = jax.make_jaxpr(function, return_shape=True)(*shapes)
     results = _evaluate(closed.jaxpr, closed.consts, jax.tree.leaves(inputs, is_leaf=_is_apart))
-    return jax.tree.unflatten(jax.tree.structure(outputs), map(_apart, results))
+    return jax.tree.unflatten(jax.tree.structure(outputs), map(_apart_unless_empty, results))
 
 
 def _evaluate(jaxpr: core.Jaxpr, constants: Sequence[Array], inputs: Sequence[Any]) -> list[Any]:
@@ -200,5 +216,5 @@ def _dot(left: Scalars, right: Scalars, summed: Any, batched: Any) -> Scalars:
 
 
 def _computed_once(value: Array) -> Array:
-    """The compiler takes a sine to be cheap, and repeats it at each use. A quotient it keeps."""
+    """Divides by 1, since the compiler repeats a sine at each use, but never repeats a division."""
     return jax.lax.div(value, jax.lax.select(jax.lax.eq(value, value), jnp.ones_like(value), value))

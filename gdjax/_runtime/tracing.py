@@ -25,6 +25,7 @@ from gdjax._types import Array, Function
 # JAX keys its own caches on this value, so a new one makes it trace every function again.
 _GENERATION: Any = jax.make_user_context(0)
 _generations = itertools.count(1)
+CALLBACK_WORK = 1e9  # so much that a program with a callback takes one step in each call
 _CUBIC = ("cholesky", "eig", "eigh", "lu", "qr", "svd", "geqrf", "triangular_solve")
 
 
@@ -83,7 +84,7 @@ def _work(jaxpr: core.Jaxpr) -> float:
         name, inner = equation.primitive.name, list(inner_jaxprs(equation))
         sizes = [size_of(atom) for atom in (*equation.invars, *equation.outvars)]
         if "callback" in name or "debug" in name:  # Python runs, and must not run ahead
-            total += 1e9
+            total += CALLBACK_WORK
         elif inner:
             total += equation.params.get("length", 100 if name == "while" else 1) * sum(
                 map(_work, inner)

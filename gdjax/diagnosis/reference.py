@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gdjax._types import Vector
-from gdjax.curvature import Curvature, from_hessian, unit_scales
+from gdjax.curvature import Curvature, from_hessian, in_scales, unit_scales
 from gdjax.descent import run_method
 from gdjax.diagnosis.budget import Budget
 from gdjax.diagnosis.layers import is_network, other_starts
@@ -229,6 +229,6 @@ class Landscape:
             scales = unit_scales(hessian, self._hessians.accuracy)
             scales = np.where(scales > 0, scales, size)
             for units in (scales, size):  # unit scales hide a variable whose curvature has vanished
-                yield units * np.linalg.eigh(hessian * units * units[:, None])[1][:, 0]
+                yield units * np.linalg.eigh(in_scales(hessian, units))[1][:, 0]
         yield x - self.start
         yield size * np.random.default_rng(0).normal(size=x.size)

@@ -40,7 +40,7 @@ class Update(Protocol):
 
 
 def first_memory(update: Update, x: Point) -> Any:
-    """It has a small program of its own, which serves every function that x may be the start of."""
+    """The memory before the first step. It is compiled apart, so a new f does not compile it."""
     is_empty = not jax.tree.leaves(update.memory_shapes)
     return update.memory_shapes if is_empty else run_compiled(_start, update, x)
 

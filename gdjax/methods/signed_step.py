@@ -29,7 +29,7 @@ class SignedStep(Method):
 
     def run(self, loop: Loop) -> str:
         x = loop.start
-        while loop.arrive(x := self(x, loop.here()[1])[0]):
+        while loop.arrive(x := self(x, loop.gradient_here())[0]):
             pass
         return ""
 

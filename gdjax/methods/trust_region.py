@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from gdjax._types import Function, Vector
-from gdjax.curvature import unit_scales
+from gdjax.curvature import in_scales, unit_scales
 
 _FEW = 200  # parameters, up to which eigenvalues take less time than loading SciPy
 
@@ -41,17 +41,20 @@ class DenseModel:
         return step, -float(step @ (self._gradient + self._hessian @ step / 2))
 
     def _axes(self, scales: Vector) -> tuple[Vector, Vector]:
-        levels, axes = np.linalg.eigh(self._hessian * scales * scales[:, None])
+        levels, axes = np.linalg.eigh(in_scales(self._hessian, scales))
         return levels, axes * scales[:, None]
 
     @cached_property
     def _inverse(self) -> Function | None:
         """H⁻¹, leaving out flat directions. Unit scales keep its small eigenvalues accurate."""
         scales = unit_scales(self._hessian, self._accuracy)
-        if len(scales) > _FEW and scales.all():
-            is_clear, solve = _by_cholesky(self._hessian * scales * scales[:, None], self._accuracy)
-            if is_clear:
-                return solve and (lambda v: scales * solve(scales * v))
+        if len(scales) > _FEW and scales.all():  # Cholesky takes a tenth of the eigenvalues' time
+            scaled = in_scales(self._hessian, scales)
+            margin = 8 * self._accuracy * abs(scaled).sum(axis=0).max()  # wider than "flat" below
+            if _cholesky(scaled, -margin) and (solve := _cholesky(scaled, 0)):
+                return lambda v: scales * solve(scales * v)
+            if not _cholesky(scaled, margin):
+                return None
         levels, axes = self._axes(scales)
         flat = abs(levels) <= 4 * self._accuracy * abs(levels).max()
         slopes = self._gradient @ axes
@@ -99,23 +102,15 @@ class DenseModel:
         return -self._solve(gradient_there - self._gradient - self._hessian @ step)  # type: ignore[no-any-return]
 
 
-def _by_cholesky(matrix: Vector, accuracy: float) -> tuple[bool, Function | None]:
-    """Whether a matrix is clearly positive or clearly not, and if it is, how to solve with it.
-
-    This takes a tenth of the time that its eigenvalues would.
-    """
+def _cholesky(matrix: Vector, shift: float) -> Function | None:
+    """A function that solves with matrix + shift · I, or None if that is not positive definite."""
     from scipy.linalg import cho_solve
 
-    def factor(shift: float) -> Vector | None:
-        try:
-            return np.linalg.cholesky(matrix + shift * np.eye(len(matrix)))
-        except np.linalg.LinAlgError:
-            return None
-
-    margin = 8 * accuracy * abs(matrix).sum(axis=0).max()  # no flat direction curves by more
-    if factor(-margin) is None or (lower := factor(0)) is None:
-        return factor(margin) is None, None
-    return True, lambda v: cho_solve((lower.T, False), v, check_finite=False)
+    try:
+        lower = np.linalg.cholesky(matrix + shift * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        return None
+    return lambda v: cho_solve((lower.T, False), v, check_finite=False)
 
 
 class ProductModel:

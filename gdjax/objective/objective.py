@@ -371,7 +371,9 @@ class Objective:
     def _in_batches(self, function: Function, points: Vector) -> Vector:
         assert self.traced is not None
         largest = max(self.traced.value.program.largest_array, self.size)
-        most = 4096 if len(points) >= 4096 else int(np.clip(2**22 // self.traced.work, 32, 256))
+        most = (
+            4096 if len(points) >= 4096 else int(np.clip(2**22 // (1 + self.traced.work), 32, 256))
+        )
         width = int(np.clip(2**20 // largest, 1, most))
         if (compiled := self._programs.get((function, width))) is None:
             compiled = self._programs[function, width] = bind_compiled(function, self.traced)

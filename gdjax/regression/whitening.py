@@ -23,7 +23,7 @@ def _sums(data: Vector, weights: Vector) -> Vector:
     return np.append(weights.sum(), sum(weights[block] @ data[block] for block in _blocks(data)))
 
 
-def _tame_moments(X: Vector) -> tuple[Vector, Vector] | None:
+def _moments_if_well_conditioned(X: Vector) -> tuple[Vector, Vector] | None:
     """The means and covariances of a large X, if it can be used as it is without losing digits.
 
     That takes columns that are neither far from 0, beside their spread, nor much correlated.
@@ -37,14 +37,14 @@ def _tame_moments(X: Vector) -> tuple[Vector, Vector] | None:
         spreads = np.sqrt(np.diag(covariances))
     if not ((spreads > np.maximum(abs(means) / 5, 1e-100)) & (spreads < 1e100)).all():
         return None
-    is_round = np.linalg.eigvalsh(covariances / spreads / spreads[:, None])[0] > 0.01
-    return (means, covariances) if is_round else None
+    is_spread_out = np.linalg.eigvalsh(covariances / spreads / spreads[:, None])[0] > 0.01
+    return (means, covariances) if is_spread_out else None
 
 
 class Whitening:
     """Whitens the columns of X and a column of ones, with `ridge` added to each variance.
 
-    The new columns are `[1, data] @ _mix`. For a tame X, `data` is X itself, which spares a copy.
+    The new columns are `[1, data] @ _mix`. To spare a copy, `data` is X itself where it can be.
 
     Attributes:
         ridges: the ridge on each new column's weight.
@@ -54,7 +54,7 @@ class Whitening:
 
     def __init__(self, X: Vector, ridge: float) -> None:
         rows, width = len(X), X.shape[1] + 1
-        if moments := _tame_moments(X):
+        if moments := _moments_if_well_conditioned(X):
             self.centre, products = moments[0], np.eye(width)
             self.constant, span = np.zeros(width - 1, bool), np.ones(width - 1)
             products[1:, 1:] = moments[1]
