@@ -36,6 +36,12 @@ def new_function(edit):
     return lambda x: rosenbrock()(x) + chain[0](chain[1](x[0])) * chain[2](chain[3](x[1]))
 
 
+def new_bowl(edit):
+    """A verdict of "converged" takes gradients of its own, and so a second compile."""
+    ripple = new_function(edit)
+    return lambda x: x @ x + ripple(x) / 1000
+
+
 def scan(f, optimizer, steps=1000):
     """One packed row a step, which is the fastest way to record the point, value and norm."""
 
@@ -71,6 +77,7 @@ def descend():
             10,
         ),
         "a new function": (lambda i: (new_function(i), optax.adam(0.01)), 1),
+        "a new function that converges": (lambda i: (new_bowl(i), optax.adam(0.01)), 1),
     }
     for name, (make, target) in edits.items():
         yield against(

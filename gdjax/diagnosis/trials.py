@@ -129,10 +129,10 @@ class Trials:
         gap = min(self.users_level, self.first_value) - self.lowest
         return trial is not None and trial.level < self.users_level - 1e-3 * gap
 
-    def run(self, setup: Setup) -> Trial:
+    def run(self, setup: Setup, may_be_advised: bool = True) -> Trial:
         method = setup.method
-        if isinstance(method, OptaxMethod):  # exactly as the user would pass it
-            method = OptaxMethod.finished(method.optimizer())
+        if may_be_advised and isinstance(method, OptaxMethod):
+            method = method.as_passed
         run = run_method(setup.task, method)
         self.budget.spend(run.steps)
         height = level(run, self._is_random, steady=True)
@@ -178,6 +178,6 @@ class Trials:
         rate, setup = trial.setup.method.rate, trial.setup
         if rate is None or not self.is_exact or self.budget.steps_left < 2 * setup.task.steps:
             return True
-        others = [self.run(setup.at_rate(factor * rate[1])) for factor in (1.1, 0.9)]
+        others = [self.run(setup.at_rate(factor * rate[1]), False) for factor in (1.1, 0.9)]
         del self.done[-2:]
         return all(map(self.cures, others))

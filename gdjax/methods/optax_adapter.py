@@ -73,15 +73,20 @@ class OptaxMethod(Method):
 
     factory: Function
     settings: dict[str, float]
-    _traces: dict[object, OptaxUpdate | None] = dataclasses.field(
-        default_factory=dict, init=False, repr=False
-    )
+    # Settings are inputs of a trace, so every variation of this method shares these.
+    _traces: dict[object, OptaxUpdate | None] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
     def finished(cls, optimizer: object) -> "OptaxMethod":
         """A finished optimizer hides its rate, but its updates can still be multiplied."""
         _require_optimizer(optimizer)
         return cls(functools.partial(_scaled, optimizer), {})
+
+    @functools.cached_property
+    def as_passed(self) -> "OptaxMethod":
+        """The same method as a user would pass it, which can round another way."""
+        is_already = self.hides_its_rate and not self.settings
+        return self if is_already else OptaxMethod.finished(self.optimizer())
 
     @property
     def hides_its_rate(self) -> bool:
@@ -166,13 +171,18 @@ class OptaxMethod(Method):
 
     def _without_objective(self, x: Point) -> OptaxUpdate | None:
         """None if the optimizer needs the objective."""
-        kinds = jax.tree.structure(x), tuple(_types(x))
+        kinds = (
+            jax.tree.structure(x),
+            tuple(_types(x)),
+            tuple((k, type(v)) for k, v in self.settings.items()),
+        )
         if kinds not in self._traces:
             try:
                 self._traces[kinds] = self._trace(x)
             except _Searches:
                 self._traces[kinds] = None
-        return self._traces[kinds]
+        update = self._traces[kinds]
+        return update and update.varied(**self.settings)
 
     def searches(self, x: Point) -> bool:
         return self._without_objective(x) is None
