@@ -10,7 +10,7 @@ from gdjax.inputs import require_room
 from gdjax.messages import say
 from gdjax.points import unflatten, with_fixed_leaves
 from gdjax.run import FitRun, Run
-from gdjax.status import Ending, judge, trend_steps
+from gdjax.status import DIVERGED, UNFINISHED, Ending, judge, trend_steps
 from gdjax.task import Task
 
 PATH_BYTES = 256 * 2**20
@@ -103,6 +103,14 @@ class History:
         points = self._points.rows[: len(path_steps)]
         points[-1] = x
         code, tolerance = self.verdict(points[-1])
+        first, final = self._measures[0, [0, last]]
+        if (
+            note
+            and code == DIVERGED
+            and first < final < np.inf
+            and np.isfinite(self._measures[1, last])
+        ):
+            code = UNFINISHED  # a method that ends itself higher up has moved inside its bounds
         batch_values = self._batch_values.rows[: self._batch_values.kept, 0]
         return make_run(
             self._task,

@@ -68,7 +68,7 @@ class Cells(NamedTuple):
         best, found = rested.argmin(), np.zeros(len(values), bool)
         if rested[best] < np.inf and (lower := np.flatnonzero(values < rested[best])).size:
             distances = length(self.x[lower] - self.x[best])
-            is_far = distances > 100 * max(1, length(self.x[best]))
+            is_far = distances > 20 * max(1, length(self.x[best]))
             fall = rested[best] - values[lower]
             found[lower] = is_far & (self.gradient_norms[lower] * distances > fall / 3)
         return found

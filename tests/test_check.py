@@ -587,3 +587,36 @@ def test_round_numbers_do_not_flatter_a_wrong_formula(f, x, gradient):
     check = gd.check_gradient(f, x, gradient)
     assert (check.verdict, bool(check)) == ("wrong", False)
     assert "constant factor" not in check.hint
+
+
+@pytest.mark.parametrize("unit", [1, 1e3, 1e7])
+def test_zero_weights_on_unscaled_data(unit):
+    X, y = np.array([[1.4, 0.3], [1.6, 0.3], [1.7, 0.4], [1.1, 0.3]]) * unit, np.array([0, 1, 1, 0])
+
+    def loss(w):
+        p = np.clip(1 / (1 + np.exp(-X @ w)), 1e-15, 1 - 1e-15)
+        return -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p))
+
+    def gradient(w):
+        return X.T @ (1 / (1 + np.exp(-X @ w)) - y) / 4
+
+    assert gd.check_gradient(loss, np.zeros(2), gradient)
+    assert "flipped" in gd.check_gradient(loss, np.zeros(2), lambda w: -gradient(w)).hint
+
+
+def within_0_and_1(p):
+    assert 0 < p < 1
+    return math.log(p)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "gradient"),
+    [
+        (lambda x: -math.log(max(x - 20, 1e-12)), 21, lambda x: -1 / (x - 20)),
+        (lambda x: abs(x - 29), 30, lambda x: 1),
+        ("x^2 + y^2", [3, 4], "6, 8"),
+        (within_0_and_1, 0.3, lambda p: 1 / p),
+    ],
+)
+def test_a_gradient_need_only_be_right_near_x(f, x, gradient):
+    assert gd.check_gradient(f, x, gradient)

@@ -1,5 +1,6 @@
 """Poles, kinks, weight decay and spent schedules: problems on which a verdict is easily false."""
 
+import itertools
 import math
 
 import jax
@@ -29,6 +30,7 @@ def best_gamma():
     ("f", "start", "step_size", "cause", "best"),
     [
         ("x + 1/x", [5], -0.001, "step_too_small", 2),
+        ("x + 1/x", [50], -0.001, "step_too_small", 2),
         ("60000/x + x", [10], -0.01, "step_too_small", 2 * math.sqrt(60000)),
         ("2x + 200/x", [30], -100, "step_too_large", 40),
         (lambda r: 2 * math.pi * r * r + 660 / r, 10, -0.09, "step_too_large", 264.3568),
@@ -179,3 +181,114 @@ def test_a_probability_that_rounds_to_0_by_overflow():
 
     found = gd.diagnose(loss, np.zeros(6), data=(X[:, :5], y), epochs=100, step_size=-0.01)
     assert (found.cause, "logits" in found.explanation) == ("not_finite", True)
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "given", "end"),
+    [
+        (gd.sum_of_squares, [0.1, 0.1], {"bounds": [(1, 5), (2, 5)]}, [1, 2]),
+        (
+            gd.sum_of_squares,
+            [0.1, 0.1],
+            {"constraints": {"type": "eq", "fun": lambda v: v[0] + v[1] - 2}},
+            [1, 1],
+        ),
+        ("x + 2y", [0.5, 0.5], {"bounds": [(0, 1), (0, 1)]}, [0, 0]),
+    ],
+)
+def test_a_constrained_minimum_is_no_fault(f, start, given, end):
+    found = gd.diagnose(f, start, optimizer=gd.scipy_method("SLSQP", **given))
+    np.testing.assert_allclose(found.run.x, end, atol=1e-6)
+    assert (found.run.status, found.cause, found.remedy) == ("unfinished", "unknown", None)
+
+
+@pytest.mark.parametrize("decay", [0, 0.1, 0.5])
+def test_weight_decay_with_batches(decay):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(120, 3))
+    data = X, X @ [1, 2, 3] + 4 + 0.5 * random.normal(size=120)
+    found = gd.diagnose(
+        lambda p, X, y: jnp.mean((X @ p[:3] + p[3] - y) ** 2),
+        np.zeros(4),
+        optimizer=optax.chain(optax.add_decayed_weights(decay), optax.sgd(0.02)),
+        data=data,
+        batch_size=20,
+        epochs=100,
+    )
+    assert ("weight decay" in found.explanation) == (decay > 0)
+
+
+def newtons_method(x, f, gradient, hessian):
+    while True:
+        x = x - np.linalg.solve(hessian(x), gradient(x))
+        yield x
+
+
+def nesterovs_method(x, f, gradient):
+    ahead = x
+    for t in itertools.count(1):
+        before, x = x, ahead - 0.05 * gradient(ahead)
+        ahead = x + (t - 1) / (t + 2) * (x - before)
+        yield x
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "given", "cause", "words"),
+    [
+        (
+            "(x-3)^2 + (y^2-1)^2",
+            [0, 0],
+            {"optimizer": optax.adamw(0.1, weight_decay=0.01)},
+            "saddle",
+            "",
+        ),
+        (
+            "(x-200)^2",
+            [150],
+            {"optimizer": optax.adamw(0.1, weight_decay=0.01)},
+            "unknown",
+            "decay",
+        ),
+        ("abs(x-5)", [0], {"step_size": -0.01, "steps": 400}, "step_too_small", ""),
+        ("abs(x-1)", [0], {"step_size": -0.1, "steps": 10}, "converged", ""),
+        ("x^2 exp(-x)", [-1], {"step_size": -1}, "step_too_large", ""),
+        ("(x^2-1)^2 + 0.3x", [-1.3], {"step_size": -0.07, "steps": 300}, "converged", ""),
+        (
+            "(x^2-1)^2 + 0.3x",
+            [-1.3],
+            {"optimizer": optax.adam(2.0), "steps": 500},
+            "step_too_large",
+            "valley",
+        ),
+        ("x + 1/x", [10], {"optimizer": gd.scipy_method("BFGS")}, "step_too_large", "pole"),
+        (
+            gd.problems.himmelblau,
+            np.zeros(2),
+            {"optimizer": newtons_method, "steps": 30},
+            "saddle",
+            "",
+        ),
+    ],
+)
+def test_causes_that_look_alike(f, start, given, cause, words):
+    found = gd.diagnose(f, start, **given)
+    assert found.cause == cause
+    assert words in found.explanation
+
+
+def test_the_ripples_of_momentum_are_no_overshoot():
+    found = gd.diagnose("0.005x^2 + 5y^2", np.array([5.0, 1.0]), optimizer=nesterovs_method)
+    assert found.cause in ("ill_conditioned", "needs_more_steps")
+
+
+def test_torch_schedules_that_end_and_hessians_of_zero():
+    torch = pytest.importorskip("torch")
+
+    def one_cycle(optimizer):
+        return torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=200)
+
+    optimizer = gd.torch_optimizer("Adam", lr=0.1, scheduler=one_cycle)
+    found = gd.diagnose("(x-3)^2 + 5(y+2)^2", [0, 0], optimizer=optimizer, steps=200)
+    assert found.reference.value == pytest.approx(0, abs=1e-20)
+    found = gd.diagnose(lambda v: v.abs().sum(), torch.tensor([1.0]), step_size=-0.03, steps=100)
+    assert found.cause == "step_too_large"

@@ -325,3 +325,14 @@ def test_maximize(library):
         hill, [0, 0], {"bfgs": gd.scipy_method(), "step": 1}, maximize=True, tune=[0.1, 2], steps=99
     )
     assert [run.values[-1] for run in race.values()] == pytest.approx([3, 3])
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+def test_a_tensor_that_partly_passes_through_math_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="outside torch"):
+        gd.descend(lambda x: x**2 + math.exp(x), torch.tensor(1.0), step_size=-0.1)
+    for bend in (torch.abs, torch.exp, lambda x: torch.sin(40 * x), lambda x: x**3 - 3 * x):
+        gd.descend(
+            lambda x, bend=bend: bend(x) * math.pi, torch.tensor(1.0), step_size=-1e-3, steps=1
+        )

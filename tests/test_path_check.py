@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import jax.numpy as jnp
@@ -247,8 +248,9 @@ def points_of(step):
 @pytest.mark.parametrize(
     ("step", "step_size", "words"),
     [
-        (lambda x: x - 0.1 * x, None, "use x where the gradient belongs"),
-        (lambda x: x - 0.1 * x, -0.1, "use x where the gradient belongs"),
+        (lambda x: x - 0.1 * x, None, "uses x where the gradient belongs"),
+        (lambda x: x - 0.1 * x, -0.1, "uses x where the gradient belongs"),
+        (lambda x: x - 0.2 * x, -0.1, "gradient"),
         (lambda x: -0.1 * shifted_gradient(x), -0.1, "write -="),
         (lambda x: x - [0.1, 0] * shifted_gradient(x), -0.1, "never changes x[1]"),
         (lambda x: x - shifted_gradient(x), -0.1, "forgets to multiply"),
@@ -260,3 +262,13 @@ def test_slips_in_the_line_that_updates_x(step, step_size, words):
     assert (check.verdict, bool(check)) == ("wrong", False)
     assert words in check.hint
     assert "loop is right" not in check.hint
+    assert "Adam" not in check.hint
+
+
+def test_loading_torch_changes_no_verdict():
+    pytest.importorskip("torch")
+    for sin in (math.sin, np.sin):
+        for mask, verdict in (([1, 1], "correct"), ([1, 0], "wrong")):
+            points = points_of(lambda x, m=mask: x - 0.1 * np.array([2 * x[0], np.cos(x[1])]) * m)
+            check = gd.check_path(lambda v, s=sin: v[0] ** 2 + s(v[1]), points, step_size=-0.1)
+            assert check.verdict == verdict

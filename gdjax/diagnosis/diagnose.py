@@ -26,6 +26,7 @@ from gdjax.task import Task, as_task
 _LOOKS = (
     faults.bad_start,
     faults.wrong_gradient,
+    resting.held_by_constraints,
     resting.held_by_weight_decay,
     faults.wrong_direction,
     faults.left_the_domain,

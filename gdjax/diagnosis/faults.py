@@ -49,6 +49,10 @@ def wrong_direction(case: Evidence) -> Finding | None:
             return None
     elif rate[1] >= 0:
         return None
+    is_newton = getattr(case.method, "asks_for_hessian", False) and case.gradient_vanished
+    if is_newton and (shape := case.shape_at_end) and shape.kind in ("saddle", "maximum"):
+        # Newton's method heads for any point where the slope is 0, uphill as readily as down.
+        return Finding("saddle", sentences.saddle(shape), case.mend(case.remedies, "new_start"))
     text = sentences.wrong_direction(case.run)
     if rate is None:
         return Finding("wrong_direction", text, case.mend(case.remedies))

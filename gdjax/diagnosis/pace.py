@@ -31,12 +31,8 @@ def thrown_beyond(case: Evidence) -> Finding | None:
     apart = Trials(case.base.task, case.run, case.landscape, trials.budget)
     apart.write_off_users_run()
     smaller = Remedies(apart, case.base, shrink_only=True)
-    if smaller.rate is None or not (
-        smaller.first_cure("rate")
-        or case.seen.ever_rose
-        or _first_step_overshot(case)
-        or smaller.first_cure("rate_and_steps")
-    ):
+    has_jumped = case.seen.ever_rose or _first_step_overshot(case)
+    if case.method.rate and not (has_jumped or smaller.first_cure("rate", "rate_and_steps")):
         return None
     case.trials = apart
     return Finding("step_too_large", sentences.thrown_beyond(), case.mend(smaller, "rate"))
@@ -65,7 +61,9 @@ def thrown_off(case: Evidence) -> Finding | None:
     if still_falling and case.remedies.first_cure("more_steps") is not None:
         return None
     is_noise = case.task.batches.are_partial and not killed and case.is_stable
-    jumped = case.is_stalled and (seen.ever_rose or _first_step_overshot(case))
+    jumped = (case.is_stalled or _drifts_away(case)) and (
+        seen.ever_rose or _first_step_overshot(case)
+    )
     if not (run.status == "diverged" or killed or jumped or (seen.ends_higher and not is_noise)):
         return None
     if (
@@ -78,9 +76,26 @@ def thrown_off(case: Evidence) -> Finding | None:
         return None
     smaller = Remedies(case.trials, case.base, shrink_only=True)
     text = sentences.thrown_off(run, killed, jumped, _limit(case, case.objective.start))
+    if jumped and not killed and _rests_at_a_minimum(case):
+        text = sentences.other_valley()
     return Finding(
         "step_too_large", f"{text} {_conditioning(case, smaller)}", case.mend(smaller, "rate")
     )
+
+
+def _drifts_away(case: Evidence) -> bool:
+    """Whether the ground beyond the run's end slopes on and on, away from a true minimum."""
+    if case.landscape is None or (near := case.landscape.near) is None:
+        return False
+    best = case.landscape.best
+    is_far = abs(near.x).max() > 30 * max(1, abs(best.x).max())
+    return bool(is_far and best.is_strict_minimum and not near.is_strict_minimum)
+
+
+def _rests_at_a_minimum(case: Evidence) -> bool:
+    if case.landscape is None or (near := case.landscape.near) is None:
+        return False
+    return near.is_strict_minimum and case.landscape.is_close(case.end, near, 0.02)
 
 
 def _first_step_overshot(case: Evidence) -> bool:
@@ -246,6 +261,7 @@ def too_slow(case: Evidence) -> Finding:
     is_scaling = not case.trials.is_exact and not cure and case.has_scaling_fault
     overshoots = (
         seen.bounces
+        and not (given is None and seen.ripples_down)
         and not (factor > 1 and (cure or (helps and case.task.batches.are_partial)))
         and not (
             case.condition > ILL_CONDITIONED
@@ -276,6 +292,9 @@ def too_slow(case: Evidence) -> Finding:
     remedy = case.mend(remedies, "rate")
     if helps and factor > 1 and (cure or factor > 2 or not case.trials.is_exact):
         return Finding("step_too_small", sentences.too_short(seen.stands_still), remedy)
+    is_as_steep = seen.norms[-1] > seen.norms[0] / 2 and not case.condition  # as on a side of |x|
+    if is_as_steep and seen.is_falling and not seen.bounces and case.trials.is_exact:
+        return Finding("step_too_small", sentences.too_short(False), remedy)
     if (
         case.landscape is not None
         and case.trials.is_exact

@@ -74,6 +74,8 @@ class Landscape:
             found.append(self._search(next(others)))
         elif self.is_dense or not (found and found[0].settled):
             found.append(self._search(self.start))
+        if self.is_dense and all(bottom.unbounded for bottom in found):
+            found += [self._search(start) for start in self._valley_before_zero()]
         for start in others if self.is_dense else ():
             lowest = self._lowest(found)
             if (
@@ -86,6 +88,17 @@ class Landscape:
                 break
             found.append(self._search(start))
         return self._lowest(found)
+
+    def _valley_before_zero(self) -> Iterator[Vector]:
+        """A low point on the way down to 0. A search can leap such a valley, and its pole at 0."""
+        shrinks = self.objective.gradient(self.start) * self.start > 0
+        x, value = self.start, self.first_value
+        for step in range(100 * bool(shrinks.any())):
+            closer = np.where(shrinks, 0.75 * x, x).astype(x.dtype)
+            if not (height := self.objective.value(closer)) <= value:
+                yield from [x] * (step > 0)
+                return
+            x, value = closer, height
 
     def _lowest(self, found: list[Bottom]) -> Bottom:
         bounded = [bottom for bottom in found if not bottom.unbounded]

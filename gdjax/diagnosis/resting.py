@@ -61,6 +61,8 @@ def nothing_to_gain(case: Evidence) -> Finding | None:
     if within_rounding and (
         converged or not (seen.gradient_is_shrinking or (near.kinked and seen.bounces))
     ):
+        if has_travelled and seen.norms[-1] > seen.norms[0] / 3:  # it has landed on a kink
+            return Finding("converged", sentences.converged(run, near, best, landscape))
         return Finding("precision_floor", sentences.precision_floor(run, case.end.dtype))
     return None
 
@@ -180,7 +182,10 @@ def stalled(case: Evidence) -> Finding | None:
         shape is not None
         and -shape.eigenvalues[0] * distance**2 > 0.5 * gap
         and shape.eigenvalues[0] < -shape.resolution
-        and case.gradient_vanished
+        and (
+            case.gradient_vanished
+            or case.seen.norms[-1] < 0.02 * case.seen.norms[1:].max(initial=0)
+        )
     ):
         return Finding("saddle", sentences.saddle(shape), case.mend(case.remedies, "new_start"))
     if (
@@ -193,29 +198,40 @@ def stalled(case: Evidence) -> Finding | None:
     return Finding("plateau", text, case.mend(case.remedies, "new_start"))
 
 
+def held_by_constraints(case: Evidence) -> Finding | None:
+    """With bounds, f may have to rise, and what lies outside them says nothing of the run."""
+    is_bounded = bool({"bounds", "constraints"} & set(getattr(case.method, "keywords", ())))
+    if not (is_bounded and case.run.note) or nothing_to_gain(case):
+        return None
+    return Finding("unknown", sentences.ended_within_bounds(case.run.note))
+
+
 def held_by_weight_decay(case: Evidence) -> Finding | None:
-    """The optimizer pulls x towards 0, and the run stays where the gradient pulls back as hard."""
-    seen, trials, end = case.seen, case.trials, case.end
-    if case.method.is_plain_sgd or case.run.status != "unfinished" or case.run.note:
+    """The optimizer pulls x towards 0, and that pull matches or beats the gradient's."""
+    seen, end, landscape = case.seen, case.end, case.landscape
+    if case.method.is_plain_sgd or case.run.status == "converged" or case.run.note:
         return None
-    if not trials.is_exact or not case.run.steps or case.objective.gradient(end) @ end >= 0:
+    if landscape is None or landscape.is_network or case.run.not_finite_at is not None:
         return None
-    late_move = length(end - seen.path[-max(2, len(seen.path) // 4)])
-    if late_move > 0.05 * length(end) or nothing_to_gain(case):
+    if len(seen.path) < 3 or (slope := case.objective.gradient(end)) @ end >= 0:
         return None
-    if (pull := _move_without_gradient(case)) @ end >= -0.3 * length(pull) * length(end):
+    late_move = end - seen.path[-max(2, len(seen.path) // 4)]
+    is_dragged = bool(slope @ late_move > 0 > end @ late_move)
+    if not (is_dragged or length(late_move) < 0.05 * length(end)) or nothing_to_gain(case):
         return None
-    if length(end - seen.path[-2]) > length(pull) / 2:  # it jitters, and that keeps it away
+    gap = seen.values[-1] - case.trials.lowest
+    if seen.noise > 0.1 * gap or case.is_stalled:  # then something else keeps it away
+        return None
+    pull, gains = _move_without_gradient(case), abs(slope * (landscape.best.x - end))
+    if pull @ end >= -0.3 * length(pull) * length(end) or gains[pull == 0].sum() > gains.sum() / 2:
         return None
     # A schedule that has run out would look the same, but it starts again in a new run.
     setup = case.base.changed("start", objective=case.objective.started_at(end))
-    again = run_method(setup.task, setup.method)
-    if (
-        not max(4 * late_move, length(again.flat_path[-1] - end))
-        < length(pull) * case.run.steps / 50
-    ):
-        return None
-    return Finding("unknown", sentences.weight_decay())
+    again = run_method(setup.task, setup.method).flat_path[-1] - end
+    whole_pull = length(pull) * case.run.steps * case.task.batches.per_epoch
+    is_balanced = max(4 * length(late_move), length(again)) < whole_pull / 50
+    goes_on = is_dragged and slope @ again > 0 and length(again) < 2 * whole_pull
+    return Finding("unknown", sentences.weight_decay()) if is_balanced or goes_on else None
 
 
 @pure
@@ -236,12 +252,7 @@ def held_back(case: Evidence) -> Finding | None:
     if case.method.is_plain_sgd:
         return None
     if case.run.note:
-        is_bounded = bool({"bounds", "constraints"} & set(getattr(case.method, "keywords", ())))
-        return Finding(
-            "unknown",
-            sentences.ended_itself(case.run.note),
-            None if is_bounded else case.mend(case.remedies),
-        )
+        return Finding("unknown", sentences.ended_itself(case.run.note), case.mend(case.remedies))
     if not _holds_some_components(case):
         return None
     if cure := case.remedies.first_cure("rate"):

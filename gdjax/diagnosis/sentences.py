@@ -260,8 +260,8 @@ def thrown_off(run: Run, killed: Sequence[str], jumped: bool, limit: float | Non
 
 def thrown_beyond() -> str:
     return say(
-        "A long step jumped past the best point, to where f has no bound. That happens across a "
-        "pole, as of 1/x, or outside the range in which the formula makes sense."
+        "The run has been thrown out of the best valley, to where f has no bound. Momentum can do "
+        "that, and so can a long step across a pole, as of 1/x, or out of the formula's range."
     )
 
 
@@ -307,6 +307,18 @@ def ended_itself(note: str) -> str:
     return f"{say('The method ended the run itself, short of the best point.')} {note}"
 
 
+def ended_within_bounds(note: str) -> str:
+    text = say(
+        "The method ended the run itself, within its bounds or constraints. The best value below "
+        "ignores them, so the run may well have solved its problem."
+    )
+    return f"{text} {note}"
+
+
+def other_valley() -> str:
+    return say("A long step jumped out of the best valley into another, whose bottom is higher.")
+
+
 def held_still() -> str:
     return say(
         "The optimizer has stopped moving the point, though the gradient is not 0. That is right "
@@ -317,9 +329,9 @@ def held_still() -> str:
 
 def weight_decay() -> str:
     return say(
-        "The optimizer's weight decay pulls x towards 0, and holds the run where the "
-        "gradient pulls back as hard. That is the purpose of weight decay. To reach the minimum "
-        "of f itself, set it to 0."
+        "The optimizer pulls x towards 0, as weight decay does, and that pull keeps the run from "
+        "the minimum of f. That is the purpose of weight decay. To reach the minimum of f itself, "
+        "set it to 0."
     )
 
 

@@ -66,6 +66,13 @@ class Symptoms:
         return bool(length(before + last) < length(last) / 2)
 
     @property
+    def ripples_down(self) -> bool:
+        """Whether the value swings slowly, as with momentum, and its crests keep falling."""
+        half = len(self.values) // 2
+        turns = np.diff(self._rises[half:]).mean() if half > 4 else 1
+        return bool(turns < 0.1 and self.values[-self.quarter :].max() < self.values[half:].max())
+
+    @property
     def stands_still(self) -> bool:
         return bool(
             len(self.path) > 1 and (self.path[-1] == self.path[-max(2, len(self.path) // 4)]).all()

@@ -58,6 +58,7 @@ class Trials:
     def __init__(self, task: Task, run: Run, landscape: Landscape | None, budget: Budget) -> None:
         self.landscape, self.budget, self._is_random = landscape, budget, task.objective.is_random
         self.done: list[Trial] = []
+        self._users_run = run
         self.users_level = level(run, self._is_random)
         first = float(-run.values[0] if run.maximize else run.values[0])
         self._to_beat, self.first_value = float(np.fmin(self.users_level, first)), first
@@ -133,7 +134,11 @@ class Trials:
         method = setup.method
         if may_be_advised and isinstance(method, OptaxMethod):
             method = method.as_passed
-        run = run_method(setup.task, method)
+        try:
+            run = run_method(setup.task, method)
+        except ValueError:  # a schedule may refuse more steps than it was made for
+            self.done.append(Trial(setup, self._users_run, math.inf))
+            return self.done[-1]
         self.budget.spend(run.steps)
         height = level(run, self._is_random, steady=True)
         is_same_f = setup.task.objective.data is self._data

@@ -74,11 +74,20 @@ def run_report(run: Run) -> Report:
         [name, *(column[at] for column in columns.values()), vector(x)]
         for name, at, x in ((say("start"), 0, start), (say("end"), -1, run.x))
     ]
+    never_moved = (
+        bool(run.steps)
+        and not run.gradient_norms.any()
+        and bool((run.flat_path[-1] == run.flat_path[0]).all())
+    )
     report: Report = [
         Heading(say("Run: {outcome}", outcome=outcome_of(run))),
         Table(rows, ["", *columns, "x"]),
         _sentences(_goal(run.maximize), how_it_ran(run)),
-        say("To find out why, call diagnose with the same arguments.") * (run.status == "diverged"),
+        _sentences(
+            say("The gradient is 0 at the start, so the run never moved.") * never_moved,
+            say("To find out why, call diagnose with the same arguments.")
+            * (never_moved or run.status == "diverged"),
+        ),
     ]
     if isinstance(run, FitRun):
         report.append(

@@ -18,11 +18,12 @@ def name_mistake(
     x: Vector,
     names: list[str],
     sampled: bool = False,
+    steady: bool = True,
 ) -> str:
     """The pattern in the wrong components, or "" if there is none.
 
     All arrays cover the same components, which are only some of those in x if `sampled`.
-    `names` names the first two that are wrong.
+    `names` names the first two that are wrong. Unless the ratio is `steady`, it is no factor.
     """
     if not np.isfinite(claimed[wrong]).all():
         return say(
@@ -33,6 +34,7 @@ def name_mistake(
             "It is all zeros. Look for an array that is never filled in, or that holds integers."
         )
     count, factor = int(wrong.sum()), _best_multiple(true[wrong], claimed[wrong], allowed[wrong])
+    factor *= steady
 
     def explains(candidate: Vector, where: Vector | slice = slice(None)) -> bool:
         slack = 4 * allowed * max(1, abs(factor)) + 1e-9 * abs(claimed)

@@ -79,7 +79,14 @@ class Probe:
             except NotImplementedError:  # it cannot be batched, as with some callbacks
                 self._batch = None
         points = map(lines.moved, axes, offsets.flat)
-        return np.reshape([self.objective.value(point) for point in points], offsets.shape)
+        return np.reshape(list(map(self._value, points)), offsets.shape)
+
+    def _value(self, x: Vector) -> float:
+        """f has worked at the user's own point, so an error says that x is out of its range."""
+        try:
+            return self.objective.value(x)
+        except (AssertionError, IndexError, RuntimeError):
+            return np.nan
 
     def _in_batches(self, x: Vector, direction: Vector, axes: Vector, offsets: Vector) -> Vector:
         assert self._batch is not None

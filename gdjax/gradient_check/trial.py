@@ -38,10 +38,10 @@ class Trial:
         self._random = np.random.default_rng(1)
         self._proven = np.zeros(x.size, bool)  # components that x itself is enough to judge
         self.nearby: list[Survey] = []
-        # At the round numbers that people choose, many formulas agree, as x² and 2x do at 2.
-        self._is_round = x.size <= ALWAYS_CAREFUL_UP_TO and not (2 * x % 1).any()
+        self._beside: Survey | None = None
         if self.here.subject is not None and np.isfinite(self.here.site.value):
             self._look_nearby(self.here.subject)
+            self._beside = self._look_beside(self.here.subject)
 
     def name(self, index: int) -> str:
         return component_name(self.sources.f.like, int(index))
@@ -62,7 +62,11 @@ class Trial:
             wrong = survey.convicts(survey.subject) & ~survey.slopes.kinked & survey.inside(part)
             if (wrong & ~self._proven[survey.lines.axes]).any():
                 return self._convict(survey, wrong, leaf)
-        return self._kink(here.subject, part) or self._acquit(here.subject, part)
+        return (
+            self._kink(here.subject, part)
+            or self._by_chance(part)
+            or self._acquit(here.subject, part)
+        )
 
     def is_wrong(self, claim: Claim) -> bool:
         """Whether this claim fails at x itself."""
@@ -105,7 +109,6 @@ class Trial:
         for leaf in self.leaves:
             if wrong[inside := here.inside(leaf.part)].any():
                 unproven[inside] = False
-        unproven |= self._is_round
         self._proven[here.lines.axes] = ~unproven
         if not unproven.any():
             return
@@ -120,6 +123,52 @@ class Trial:
                     axes = None if in_full else here.lines.axes[unproven]
                     self.nearby.append(Survey(self.sources, point, axes))
                     break
+
+    def _look_beside(self, claim: Claim) -> Survey | None:
+        """At the round numbers that people choose, many formulas agree, as x² and 2x do at 2.
+
+        The move is tiny, so that it crosses no kink or edge, and the slopes must hardly change.
+        """
+        here, x = self.here, self.here.x
+        if x.size > ALWAYS_CAREFUL_UP_TO or (2 * x % 1).any() or here.is_coarse:
+            return None
+        point = x + np.where(x == 0, 1e-7, 1e-5) * self._random.uniform(0.5, 1, x.size)
+        if not np.isfinite(self.sources.f(point)):
+            return None
+        beside = Survey(self.sources, point)
+        assert beside.subject is not None
+        change = abs(beside.slopes.central - here.slopes.central).max()
+        is_constant = np.array_equal(beside.subject.gradient, claim.gradient)  # found beforehand
+        return (
+            beside if change < 0.01 * abs(here.slopes.central).max() and not is_constant else None
+        )
+
+    def _by_chance(self, part: slice) -> Finding | None:
+        if (beside := self._beside) is None or beside.subject is None:
+            return None
+        wrong = beside.convicts(beside.subject) & ~beside.slopes.kinked & beside.inside(part)
+        # A gradient by differences is a little off everywhere, so the gap must also be a new one.
+        gaps = [
+            abs(s.subject.gradient - s.slopes.central) for s in (beside, self.here) if s.subject
+        ]
+        if not (wrong := wrong & (gaps[0] > 100 * gaps[1])).any():
+            return None
+        reason = say(
+            "The gradient fits these round numbers only by chance. Check it again at numbers such "
+            "as 1.3 and 0.7, which show the mistake better."
+        )
+        return self._convict(beside, wrong, None)._replace(reason=reason)
+
+    def _has_steady_ratio(self, survey: Survey, wrong: Vector) -> bool:
+        """Whether the gradient is the same multiple of the slope right beside x."""
+        if survey is not self.here or (beside := self._beside) is None:
+            return True
+        assert survey.subject is not None and beside.subject is not None
+        ratios = [s.subject.gradient / s.slopes.central for s in (survey, beside) if s.subject]
+        doubt = survey.allowance(survey.subject) + beside.allowance(beside.subject)
+        return not (abs(ratios[1] / ratios[0] - 1) > 4 * doubt / abs(survey.slopes.central) + 1e-9)[
+            wrong
+        ].any()
 
     def _convict(self, survey: Survey, wrong: Vector, leaf: Leaf | None) -> Finding:
         assert survey.subject is not None
@@ -156,7 +205,7 @@ class Trial:
         if (
             self.in_integers
             and not (claimed[inside] % 1).any()
-            and (abs(true % 1) > 0)[wrong].any()
+            and (abs(true - true.round()) > survey.allowance(survey.subject))[wrong].any()
         ):
             return hints.held_in_integers()
         if quotient := name_quotient(
@@ -165,17 +214,12 @@ class Trial:
             return quotient
         if leaf and (misplaced := name_misplacement(survey, leaf, self.leaves)):
             return misplaced
-        if survey is self.here and self._is_round and self.nearby:
-            near = self.nearby[0]
-            assert near.subject is not None
-            there = near.convicts(near.subject) & ~near.slopes.kinked & near.inside(part)
-            if there.any() and np.isfinite(claimed[wrong]).all():
-                return self._pattern(near, there, leaf)
         columns = claimed, true, survey.allowance(survey.subject), wrong, survey.x[axes]
         claimed, true, allowed, wrong_inside, x = (column[inside] for column in columns)
         names = [self.name(axis) for axis in axes[wrong][:2]]
         sampled = len(x) < part.stop - part.start
-        return hints.name_mistake(claimed, true, allowed, wrong_inside, x, names, sampled)
+        steady = self._has_steady_ratio(survey, wrong)
+        return hints.name_mistake(claimed, true, allowed, wrong_inside, x, names, sampled, steady)
 
     def _kink(self, claim: Claim, part: slice) -> Finding | None:
         here, slopes, axes = self.here, self.here.slopes, self.here.lines.axes

@@ -57,6 +57,10 @@ class GeneratorMethod(Method):
     def setting_for(self, rate: Vector | float) -> dict[str, Vector | float]:
         return {name: -rate if name == "step_size" else rate for name in super().setting_for(rate)}
 
+    @property
+    def asks_for_hessian(self) -> bool:
+        return "hessian" in inspect.signature(self.function).parameters
+
     def run(self, loop: Loop) -> str:
         form = loop.objective.form
         if form.has_lists:  # like f, it gets lists if it works on them, and else arrays
@@ -86,7 +90,7 @@ class GeneratorMethod(Method):
             )
 
         given: dict[str, object] = dict(self.settings)
-        if "hessian" in inspect.signature(self.function).parameters:
+        if self.asks_for_hessian:
             given["hessian"] = lambda x: loop.hessian(read(x))
         start = form.give(unflatten(loop.start, like), lists)
         points = self.function(start, lambda x: loop.value(read(x)), gradient, **given)

@@ -44,7 +44,8 @@ def torch_hessian_product(f: UserFunction, x: Point) -> Function:
         if not getattr(along, "requires_grad", False):  # f is a plane
             return jax.tree.map(np.zeros_like, v)
         found = torch.autograd.grad(along, tensors, retain_graph=True, materialize_grads=True)
-        return as_point([*found, np.zeros(0)])
+        # torch marks a result of all zeros as a special tensor, which NumPy cannot read.
+        return as_point([*(part.clone() for part in found), np.zeros(0)])
 
     return times
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdjax._types import Vector
+from gdjax._types import Function, Vector
 from gdjax.objective.state import Reach
 
 _SEES_THE_TYPE = {"isinstance", "type", "hasattr", "sort", "fill"}
@@ -33,6 +33,21 @@ def nearby(x: Vector) -> Vector:
     """A point close to x with no zeros or ties, which could hide a difference."""
     shares = np.random.default_rng(0).uniform(0.01, 0.1, x.size)
     return (x + shares * np.where(x == 0, 1, x)).astype(x.dtype)
+
+
+def fits_slopes(evaluate: Function, value: Function, start: Vector, eps: float) -> bool:
+    """Whether no component of a gradient is plainly at odds with f on both sides of a point."""
+    x = nearby(start)
+    here, gradient = evaluate(x)
+
+    def is_cut(i: int) -> bool:
+        # A true slope lies between the slopes to either side, even at a kink.
+        moves = [np.where(np.arange(x.size) == i, share * x, 0) for share in (0.01, -0.01)]
+        right, left = ((value((x + m).astype(x.dtype)) - here) / m[i] for m in moves)
+        slack = 2 * abs(right - left) + 0.05 * abs(right) + 1000 * eps * abs(here / moves[0][i])
+        return bool(abs(gradient[i] - (right + left) / 2) > slack)
+
+    return not any(map(is_cut, range(x.size)))
 
 
 def agree(first: Vector, second: Vector, eps: float) -> bool:

@@ -304,25 +304,23 @@ class Objective:
 
     def require_whole_graph(self) -> None:
         """Refuses torch code in which part of x reaches the value without autograd's knowing."""
-        if self.source != "torch" or self.is_random or self.f.reach.words & {"detach", "no_grad"}:
+        if self.source != "torch" or self.is_random or self.size > 100:
             return
-        x = fidelity.nearby(self.start)
+        words = self.f.reach.words
+        if words & {"detach", "no_grad"} or not words & {
+            "math",
+            "item",
+            "float",
+            "tensor",
+            "tolist",
+        }:
+            return
         with self.trial():
-            value, gradient = self.evaluate(x)
-            moved = (
-                self.value(np.where(gradient == 0, x * x.dtype.type(1.01), x))
-                if not gradient.all()
-                else value
-            )
-            is_cut = abs(moved - value) > 1000 * self.eps * abs(value)
-        if (
-            is_cut
-            and self.f.reach.words & {"math", "item", "float", "tensor", "tolist"}
-            and self.size <= 100
-        ):
+            is_cut = not fidelity.fits_slopes(self.evaluate, self.value, self.start, self.eps)
+        if is_cut:
             raise TypeError(
                 say(
-                    "Part of x reaches the loss outside torch, so its gradient would be 0. Use "
+                    "Part of x reaches the loss outside torch, so its gradient would be wrong. Use "
                     "torch's own functions in place of math, float(), .item() and torch.tensor(x)."
                 )
             )

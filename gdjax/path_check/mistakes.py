@@ -148,20 +148,26 @@ def loop_suspects(evidence: Evidence, intended: Predictor) -> Iterator[Suspect]:
 
 
 def without_gradient(intended: Predictor) -> Suspect:
-    hint = say("The steps use x where the gradient belongs. Compute the gradient of f at x.")
+    hint = say(
+        "The steps follow x, and not the gradient of f. Either the loop uses x where the gradient "
+        "belongs, or its formula for the gradient is wrong."
+    )
     return Suspect("wrong_gradient", Guess(_fed(intended, lambda trace: trace.x)), lambda _: hint)
+
+
+def _step_in_place_of_x(intended: Predictor) -> Suspect:
+    hint = say("The loop puts the step in place of x. Add it to x: write -= or +=, and not =.")
+    return Suspect("unknown", Guess(lambda: lambda t: intended(t) - t.x), lambda _: hint)
 
 
 def _update_slips(evidence: Evidence, intended: Predictor) -> Iterator[Finding]:
     """Slips in the line that updates x, which would otherwise pass for an odd gradient."""
-    hint = say("The loop puts the step in place of x. Add it to x: write -= or +=, and not =.")
-    replaced = Guess(lambda: lambda trace: intended(trace) - trace.x)
-    suspects = [Suspect("unknown", replaced, lambda _: hint), without_gradient(intended)]
+    suspects = [without_gradient(intended)]
     moves = evidence.trace.steps.any(axis=0)
     if names := [component_name(evidence.like, int(i)) for i in np.flatnonzero(~moves)[:6]]:
         stuck = say(
-            "The loop never changes {names}. Either that update is missing, or that part of the "
-            "gradient is always 0. The other components are right.",
+            "The loop never changes {names}. That update may be missing, or that part of the "
+            "gradient always 0, or a bound may hold it. The other components are right.",
             names=", ".join(names + ["..."] * (int((~moves).sum()) > 6)),
         )
         guess = Guess(lambda: lambda trace: intended(trace) * moves)
@@ -289,6 +295,8 @@ def find_mistakes(
     def simple(reading: Evidence) -> Iterator[Finding]:
         yield from confirmed(reading, loop_suspects(reading, intended))
         yield from _wrong_scale(reading, intended)
+        if reading is evidence and is_whole:
+            yield from confirmed(reading, iter([_step_in_place_of_x(intended)]))
 
     def in_the_gradient(reading: Evidence) -> Iterator[Finding]:
         if is_whole and reading.gradients_at is not None:

@@ -114,6 +114,7 @@ def objective_for(
                 kinds = ("torch",) * len(jax.tree.leaves(x))
                 found = as_objective(f, x, gradient, args, calls=calls, kinds=kinds)
                 if is_tensor(found.f.function(found.form.give(x), *found.args)):
+                    found.require_whole_graph()
                     return found
         return None
 
@@ -125,7 +126,8 @@ def objective_for(
         if callable(f) or isinstance(f, str):
             _refuse_losses(recording, error)
         raise
-    better = objective.source == "differences" and on_tensors()
+    uses_torch = objective.source == "differences" and "torch" in objective.f.reach.libraries
+    better = uses_torch and on_tensors()
     return better or objective.started_at(recording.path[0])
 
 

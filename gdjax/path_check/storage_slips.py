@@ -85,7 +85,9 @@ def integers(evidence: Evidence, intended: Predictor | None, step: int = 1) -> I
     elif intended is not None:
         # A gradient beside a whole number could be cut either way, so only a few steps count.
         cut = Guess(lambda: lambda t: intended(t.with_gradients(np.trunc(t.gradients))))
-        if evidence.first(step + 6).fit(cut):
+        part = evidence.first(step + 6)
+        fit = part.fit(cut)
+        if fit and abs(part.misses(fit.predict)).sum() < abs(part.misses(intended)).sum() / 2:
             hint = say(
                 "The gradient was cut to whole numbers. np.zeros_like(x) holds integers if x "
                 "does, so make it with np.zeros(len(x))."

@@ -35,7 +35,6 @@ def find_rule(evidence: Evidence, objective: Objective) -> PathCheck:
             rate = found[0].factor or 0.0
             step = evidence.departure(Rule("plain", rate).predictor(evidence))
             return wrong(*found)._with(factor=None, step=step)
-        # Any rule with weight decay would fit a loop that ignores the gradient, at a rate near 0.
         for finding in confirmed(evidence, iter([without_gradient(plain)]), scaled=True):
             return wrong(finding)._with(factor=None, step=1)
         if rule := next(rules_that_fit(reading, rules.miscorrected_families()), None):
