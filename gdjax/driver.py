@@ -114,12 +114,9 @@ def _drive_compiled(
 ) -> Run:
     objective, length = task.objective, _scan_length(task, plan)
     may_run_ahead = plan.work < CALLBACK_WORK  # a callback would show the extra calls
-    # Without `tol`, the verdict takes a few gradients of its own near the end.
-    probe = (
-        (lambda: objective.gradient(objective.start))
-        if may_run_ahead and task.tol is None
-        else None
-    )
+    # Without `tol`, a run that settles is judged on a few more gradients. Small runs often settle.
+    will_probe = task.tol is None and plan.work < 10_000
+    probe = (lambda: objective.gradient(objective.start)) if will_probe else None
     call = bind_compiled(_call, plan, meanwhile=probe, scan=scan, steps=length)
     orders = epoch_orders(task)
     tol = NO_TOLERANCE if task.tol is None or (meter and meter.finish_line == "none") else task.tol

@@ -47,6 +47,8 @@ def wrong_direction(case: Evidence) -> Finding | None:
     if rate is None or rate[0] == "factor":  # the sign is hidden, so the first moves must show it
         if seen.values[-1] < seen.values[0] or not _first_move_is_uphill(case):
             return None
+        if case.objective.is_random and seen.stretch(1) - seen.values[0] < 5 * seen.noise:
+            return None  # another draw can make any move look uphill
     elif rate[1] >= 0:
         return None
     is_newton = getattr(case.method, "asks_for_hessian", False) and case.gradient_vanished

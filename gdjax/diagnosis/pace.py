@@ -89,7 +89,9 @@ def _drifts_away(case: Evidence) -> bool:
         return False
     best = case.landscape.best
     is_far = abs(near.x).max() > 30 * max(1, abs(best.x).max())
-    return bool(is_far and best.is_strict_minimum and not near.is_strict_minimum)
+    return bool(
+        is_far and best.is_strict_minimum and not (near.is_strict_minimum or near.unbounded)
+    )
 
 
 def _rests_at_a_minimum(case: Evidence) -> bool:
@@ -294,6 +296,8 @@ def too_slow(case: Evidence) -> Finding:
         return Finding("step_too_small", sentences.too_short(seen.stands_still), remedy)
     is_as_steep = seen.norms[-1] > seen.norms[0] / 2 and not case.condition  # as on a side of |x|
     if is_as_steep and seen.is_falling and not seen.bounces and case.trials.is_exact:
+        if case.trials.is_low_enough(case.trials.users_level):  # it has just landed on the kink
+            return Finding("converged", sentences.all_but_converged())
         return Finding("step_too_small", sentences.too_short(False), remedy)
     if (
         case.landscape is not None

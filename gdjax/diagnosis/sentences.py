@@ -309,8 +309,8 @@ def ended_itself(note: str) -> str:
 
 def ended_within_bounds(note: str) -> str:
     text = say(
-        "The method ended the run itself, within its bounds or constraints. The best value below "
-        "ignores them, so the run may well have solved its problem."
+        "The method ended the run itself, within its bounds or constraints. It may well have "
+        "solved its problem, since the search for a best value here ignores them."
     )
     return f"{text} {note}"
 

@@ -83,7 +83,7 @@ class ScipyMethod(Method):
                 "too little. Rescale x or f. SciPy says: {message}",
                 message=ended.message,
             )
-        return say("SciPy stopped: {message}", message=ended.message)
+        return say("SciPy stopped: {message}", message=f"{ended.message.rstrip('.')}.")
 
 
 def scipy_method(name: str = "BFGS", **options: Any) -> ScipyMethod:
