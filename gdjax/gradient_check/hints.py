@@ -112,8 +112,8 @@ def _name_factor(factor: float) -> str:
     ratio = abs(factor) if large else 1 / abs(factor)
     if ratio < 1.001:
         return say(
-            "It is off by only one part in {parts:,.0f}. Look for a rounded constant, or for a tiny "
-            "number that f adds for safety, which does no harm.",
+            "It is off by only one part in {parts:,.0f}. Look for a rounded constant, or for a "
+            "tiny number that f adds for safety, which does no harm.",
             parts=1 / max(ratio - 1, 1e-16),
         )
     whole = round(ratio) if _is_whole(ratio) and ratio > 1.5 else 0
