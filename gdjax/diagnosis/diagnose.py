@@ -10,7 +10,7 @@ import numpy as np
 from gdjax._runtime.progress import Progress
 from gdjax._types import Loss, Point, Table
 from gdjax.descent import run_method
-from gdjax.diagnosis import faults, pace, resting, sentences
+from gdjax.diagnosis import faults, held, pace, resting, sentences
 from gdjax.diagnosis.evidence import Evidence, Finding
 from gdjax.diagnosis.pasting import write_remedy
 from gdjax.diagnosis.remedies import input_size
@@ -26,8 +26,8 @@ from gdjax.task import Task, as_task
 _LOOKS = (
     faults.bad_start,
     faults.wrong_gradient,
-    resting.held_by_constraints,
-    resting.held_by_weight_decay,
+    held.held_by_constraints,
+    held.held_by_weight_decay,
     faults.wrong_direction,
     faults.left_the_domain,
     pace.thrown_beyond,
@@ -39,7 +39,7 @@ _LOOKS = (
     pace.thrown_off,
     resting.stalled,
     resting.stopped_by_tol,
-    resting.held_back,
+    held.held_back,
     pace.on_course,
     pace.batch_noise,
 )

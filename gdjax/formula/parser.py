@@ -124,10 +124,9 @@ def parse_objective(text: str) -> Formula:
 def formula_function(text: str | None, gradient: Loss | None, x0: Point) -> tuple[Any, Any]:
     """A formula, and its gradient if that is one too, as functions of a point like x0."""
     x = as_point(x0)
-    size, order = count_components(x), list[str]()
+    size, formula = count_components(x), None
     keys = list(leaf_slices(x)) if isinstance(x, Mapping) and len(leaf_slices(x)) == size else []
     variables = list("xyz"[:size]) if size <= 3 else [f"x{i + 1}" for i in range(size)]
-    f = None
     if text is not None:
         formula = parse_objective(text)
         variables = formula.variables
@@ -149,11 +148,11 @@ def formula_function(text: str | None, gradient: Loss | None, x0: Point) -> tupl
                     variables=", ".join(variables),
                 )
             )
-        f = pure(lambda x: formula.values(flatten(as_point(x), xp=jnp), order)[0])
     elif keys:
         variables = list(map(str, x0))
     # The variables as they lie in a flat point, where a dict's keys are sorted.
-    order += keys if sorted(keys) == sorted(variables) else variables
+    order = keys if sorted(keys) == sorted(variables) else variables
+    f = formula and pure(lambda x: formula.values(flatten(as_point(x), xp=jnp), order)[0])
     if isinstance(gradient, str):
         gradient = _gradient_function(gradient, variables, order)
     return f, gradient

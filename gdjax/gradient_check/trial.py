@@ -166,9 +166,8 @@ class Trial:
         assert survey.subject is not None and beside.subject is not None
         ratios = [s.subject.gradient / s.slopes.central for s in (survey, beside) if s.subject]
         doubt = survey.allowance(survey.subject) + beside.allowance(beside.subject)
-        return not (abs(ratios[1] / ratios[0] - 1) > 4 * doubt / abs(survey.slopes.central) + 1e-9)[
-            wrong
-        ].any()
+        drifts = abs(ratios[1] / ratios[0] - 1) > 4 * doubt / abs(survey.slopes.central) + 1e-9
+        return not drifts[wrong].any()
 
     def _convict(self, survey: Survey, wrong: Vector, leaf: Leaf | None) -> Finding:
         assert survey.subject is not None
