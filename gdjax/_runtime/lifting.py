@@ -80,9 +80,14 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
 
     old = closed.jaxpr
     outputs = [lifted(atom) for atom in write_out(closed, old.invars)]
-    names = old.debug_info._replace(arg_names=None)
-    jaxpr = core.Jaxpr([], [*floats, *arrays, *old.invars], outputs, equations, old.effects, names)
+    inputs = [*floats, *arrays, *old.invars]
+    jaxpr = core.Jaxpr([], inputs, outputs, equations, old.effects, _unnamed(old, inputs))
     return jaxpr, list(floats.values()), list(arrays.values())
+
+
+def _unnamed(jaxpr: core.Jaxpr, inputs: Sequence[core.Var]) -> Any:
+    """JAX keeps a name for each input, for its error messages."""
+    return jaxpr.debug_info._replace(arg_names=("",) * len(inputs))
 
 
 def _lift_cond(equation: Equation, lift_inner: LiftInner) -> Equation:
@@ -92,7 +97,8 @@ def _lift_cond(equation: Equation, lift_inner: LiftInner) -> Equation:
     for jaxpr, own in parts:
         inside = dict(zip(own, jaxpr.invars, strict=False))
         first = [inside.get(variable) or core.Var(variable.aval) for variable in constants]
-        wider = jaxpr.replace(invars=[*first, *jaxpr.invars[len(own) :]])
+        inputs = [*first, *jaxpr.invars[len(own) :]]
+        wider = jaxpr.replace(invars=inputs, debug_info=_unnamed(jaxpr, inputs))
         branches.append(core.ClosedJaxpr(wider, []))
     index, *operands = equation.invars
     settings = equation.params | {"branches": tuple(branches)}
