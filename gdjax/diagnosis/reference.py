@@ -93,10 +93,11 @@ class Landscape:
         """A low point on the way down to 0. A search can leap such a valley, and its pole at 0."""
         shrinks = self.objective.gradient(self.start) * self.start > 0
         x, value = self.start, self.first_value
-        for step in range(100 * bool(shrinks.any())):
+        for step in range(100 if shrinks.any() else 0):
             closer = np.where(shrinks, 0.75 * x, x).astype(x.dtype)
             if not (height := self.objective.value(closer)) <= value:
-                yield from [x] * (step > 0)
+                if step > 0:
+                    yield x
                 return
             x, value = closer, height
 
@@ -104,7 +105,7 @@ class Landscape:
         bounded = [bottom for bottom in found if not bottom.unbounded]
         if len(bounded) < len(found) and not any(bottom.is_strict_minimum for bottom in bounded):
             return next(bottom for bottom in found if bottom.unbounded)
-        for minimum in [bottom for bottom in bounded if bottom.is_strict_minimum][:1]:
+        if minimum := next((bottom for bottom in bounded if bottom.is_strict_minimum), None):
             bounded = [bottom for bottom in bounded if not self._is_lost(bottom, minimum)]
         lowest = min(bounded, key=lambda bottom: bottom.value)
         # Among equals, the one that is reached from the user's own start serves best as a remedy.

@@ -42,6 +42,7 @@ from gdjax.tables import require_same_order
 
 LONGEST_WAIT = 300  # seconds, for a job that takes finite differences
 _CALLS_THAT_REPAY_COMPILING = 20_000
+_LEAVES_TORCH = {"math", "item", "float", "tensor", "tolist"}  # autograd cannot follow these
 
 
 class Traced(NamedTuple):
@@ -307,13 +308,7 @@ class Objective:
         if self.source != "torch" or self.is_random or self.size > 100:
             return
         words = self.f.reach.words
-        if words & {"detach", "no_grad"} or not words & {
-            "math",
-            "item",
-            "float",
-            "tensor",
-            "tolist",
-        }:
+        if words & {"detach", "no_grad"} or not words & _LEAVES_TORCH:
             return
         with self.trial():
             is_cut = not fidelity.fits_slopes(self.evaluate, self.value, self.start, self.eps)

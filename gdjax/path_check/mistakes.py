@@ -164,14 +164,15 @@ def _update_slips(evidence: Evidence, intended: Predictor) -> Iterator[Finding]:
     """Slips in the line that updates x, which would otherwise pass for an odd gradient."""
     suspects = [without_gradient(intended)]
     moves = evidence.trace.steps.any(axis=0)
-    if names := [component_name(evidence.like, int(i)) for i in np.flatnonzero(~moves)[:6]]:
+    if moves.any() and not moves.all():
+        names = [component_name(evidence.like, int(i)) for i in np.flatnonzero(~moves)[:6]]
         stuck = say(
             "The loop never changes {names}. That update may be missing, or that part of the "
             "gradient always 0, or a bound may hold it. The other components are right.",
             names=", ".join(names + ["..."] * (int((~moves).sum()) > 6)),
         )
         guess = Guess(lambda: lambda trace: intended(trace) * moves)
-        suspects += [Suspect("wrong_gradient", guess, lambda _: stuck)] * bool(moves.any())
+        suspects.append(Suspect("wrong_gradient", guess, lambda _: stuck))
     yield from itertools.islice(confirmed(evidence, iter(suspects)), 1)
 
 
@@ -312,7 +313,8 @@ def find_mistakes(
             yield from differing_convention(reading, rule)
 
     searches: list[tuple[Evidence, Function]] = [(reading, simple) for reading in readings]
-    searches += [(evidence, lambda reading: _update_slips(reading, intended))] * is_whole
+    if is_whole:
+        searches.append((evidence, lambda reading: _update_slips(reading, intended)))
     for reading, search in [
         *searches,
         *itertools.product(readings, (in_the_rule, in_the_gradient)),

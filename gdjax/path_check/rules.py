@@ -232,10 +232,10 @@ def fit_rule(evidence: Evidence, rule: Rule, *free: str) -> Rule | None:
         return None
     if min(rule.l2, rule.weight_decay) < 0 or rule.square_decay > 0.99999:
         return None
-    pulled = rule.steps(trace.x, trace.gradients) - rule.steps(trace.x, 0 * trace.gradients)
-    if not is_free and abs(found.scale * pulled).max() < 1e-4 * abs(trace.steps).max():
-        return None  # at a rate of 0, its weight decay or an unseen start is doing all the work
     if not is_free:
+        pulled = rule.steps(trace.x, trace.gradients) - rule.steps(trace.x, 0 * trace.gradients)
+        if abs(found.scale * pulled).max() < 1e-4 * abs(trace.steps).max():
+            return None  # at a rate of 0, its weight decay or an unseen start is doing all the work
         return rule.but(learning_rate=found.scale)
     # Each step has used up one number for its rate, so the others must be enough to tell.
     clear = abs(trace.steps[:, evidence.columns]) > 20 * evidence.allowed(found.predict)
