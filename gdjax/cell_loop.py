@@ -85,7 +85,7 @@ def _advance_cells(
     state = State(state.x, memory)
 
     def one(count: Array, own: Settings, tolerance: Array, cell: _Cell) -> _Cell:
-        after, record = advance(
+        after, record, _ = advance(
             plan.varied(own), cell.state, None if orders is None else orders[count - first]
         )
         value, norm = record[:2]

@@ -18,12 +18,13 @@ from gdjax._runtime.progress import Progress
 from gdjax._types import Vector
 from gdjax.cell_loop import Settings, blank_memory, compiled_loop, suits_scalars
 from gdjax.descent import run_method
-from gdjax.driver import Meter, epoch_orders
+from gdjax.driver import Meter
 from gdjax.messages import say
 from gdjax.methods import Method
 from gdjax.plan import Plan, State, make_plan
 from gdjax.points import flatten, unflatten
 from gdjax.ranking import Cells
+from gdjax.scans import epoch_orders
 from gdjax.status import CONVERGED, NO_TOLERANCE, Ending, goes_on, judge, trend_steps, wanted_fall
 from gdjax.task import Task
 

@@ -6,7 +6,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from gdjax._types import Array, Loss, Point
+from gdjax._types import Array, Function, Loss, Point
 from gdjax.driver import Meter, drive
 from gdjax.formula import order_remark
 from gdjax.inputs import without_learning_rate
@@ -78,20 +78,20 @@ def step(stage: Stage, state: State, *batch: Array) -> tuple[State, Array, Point
 
 
 def scan(
-    plan: Plan, state: State, orders: Array | None, steps: int, keep_points: bool
+    plan: Plan, state: State, orders: Array | None, steps: int, kept: Function
 ) -> tuple[State, Array]:
-    """Repeats the step, and stacks one row for each: its record, and then the point itself."""
+    """Repeats the step, and stacks one row for each: its record, then `kept(x, gradient)`."""
 
     def one(state: State, order: Array | None) -> tuple[State, Array]:
-        after, record = advance(plan, state, order)
+        after, record, gradient = advance(plan, state, order)
         # One packed row: XLA runs the loop many times slower with separate outputs.
-        return after, jnp.concatenate([record, *[flatten(state.x, xp=jnp)] * keep_points])
+        return after, jnp.concatenate([record, *kept(state.x, gradient)])
 
     return jax.lax.scan(one, state, orders, length=steps)
 
 
-def advance(plan: Plan, state: State, order: Array | None = None) -> tuple[State, Array]:
-    """One step of a run, and its record: the value and the gradient norm where it began.
+def advance(plan: Plan, state: State, order: Array | None = None) -> tuple[State, Array, Point]:
+    """One step of a run, its record, and the gradient. The record is the value and the norm at x.
 
     With batches it is an epoch over the rows in `order`, and the record ends with their losses.
     """
@@ -102,7 +102,8 @@ def advance(plan: Plan, state: State, order: Array | None = None) -> tuple[State
         record += losses
     else:
         state, value, gradient = step(plan.stage, state)
-    return state, jnp.concatenate([value[None], length(flatten(gradient, xp=jnp))[None], *record])
+    norm = length(flatten(gradient, xp=jnp))
+    return state, jnp.concatenate([value[None], norm[None], *record]), gradient
 
 
 def _epoch(plan: Plan, state: State, order: Array) -> tuple[State, list[Array]]:

@@ -5,30 +5,26 @@ Ctrl-C and the progress bar a turn. The scan itself has no branch, so a GPU neve
 """
 
 import dataclasses
-import itertools
 import time
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import bind_compiled
 from gdjax._runtime.progress import Progress
-from gdjax._runtime.tracing import CALLBACK_WORK, under_transformation
+from gdjax._runtime.tracing import under_transformation
 from gdjax._types import Array, Function, Vector
 from gdjax.history import History, capacity, make_run, require_room_for_steps
 from gdjax.inputs import as_count
 from gdjax.messages import say
-from gdjax.methods import Method, first_memory
+from gdjax.methods import Method
 from gdjax.plan import Plan, State, make_plan
 from gdjax.points import flatten
 from gdjax.python_loop import Loop
 from gdjax.run import Run
+from gdjax.scans import Scans
 from gdjax.status import NO_TOLERANCE, Ending, goes_on, judge, trend_steps
 from gdjax.task import Task
-
-_WORK_PER_CALL, _NUMBERS_PER_CALL = 2**22, 2**18
 
 
 @dataclasses.dataclass
@@ -77,66 +73,17 @@ def _drive_in_python(task: Task, method: Method, every: int | None, meter: Meter
     return loop.history.finish(loop.x, compiled=False, note=note)
 
 
-def _scan_length(task: Task, plan: Plan) -> int:
-    """Short, so that steps past the run's end cost little, and one of few, to rarely compile."""
-    width = task.objective.size + task.batches.rows * task.batches.are_partial
-    long = task.steps > 10_000
-    most = min(
-        32_768 if long else 1024,
-        (8 if long else 1) * _WORK_PER_CALL / plan.work,
-        _NUMBERS_PER_CALL / width,
-    )
-    return 1 << max(0, int(most).bit_length() - 1)
-
-
-def epoch_orders(task: Task) -> Callable[[int, int], Vector | None]:
-    """A function that gives the next `count` epochs' orders of rows, padded with -1 to `length`."""
-    if not task.batches.are_partial:
-        return lambda count, length: None
-    orders = itertools.islice(task.batches.orders(), task.steps)
-
-    def take(count: int, length: int) -> Vector:
-        block = np.full((length, task.batches.rows), -1, np.int32)
-        for row, order in zip(block[:count], orders, strict=False):
-            row[:] = order
-        return block
-
-    return take
-
-
-def _call(plan: Plan, state: State, orders: Array, scan: Function, steps: int) -> object:
-    # A scan of one step needs no copy of its point, since that is the call's own input.
-    return scan(plan, state, orders, steps, keep_points=steps > 1)
-
-
 def _drive_compiled(
     scan: Function, task: Task, plan: Plan, every: int | None, meter: Meter | None, began: float
 ) -> Run:
-    objective, length = task.objective, _scan_length(task, plan)
-    may_run_ahead = plan.work < CALLBACK_WORK  # a callback would show the extra calls
-    # Without `tol`, a run that settles is judged on a few more gradients. Small runs often settle.
-    will_probe = task.tol is None and plan.work < 10_000
-    probe = (lambda: objective.gradient(objective.start)) if will_probe else None
-    call = bind_compiled(_call, plan, meanwhile=probe, scan=scan, steps=length)
-    orders = epoch_orders(task)
     tol = NO_TOLERANCE if task.tol is None or (meter and meter.finish_line == "none") else task.tol
-    measures = 2 + (task.validation is not None)
-    state = State(objective.x, first_memory(plan.stage.update, objective.x))
-    pending = call(state, orders(length, length))
-    history, ready = History(task, every, pending[1].dtype), time.perf_counter()
+    scans, ready = Scans(scan, task, plan, tol), time.perf_counter()
+    history, measures = None, 2 + (task.validation is not None)
     with Progress(task.steps) as progress:
-        while True:
-            first, (state, rows) = state.x, pending
-            count = min(length, task.steps + 1 - history.count)
-            is_last = history.count + count > task.steps
-            # The next call runs while this one's record is read.
-            ahead = not is_last and may_run_ahead and (history.count > 0 or plan.batch_stages)
-            pending = call(state, orders(length, length)) if ahead else None
-            rows = np.asarray(rows)[:count]
-            if not (going := goes_on(rows[:, 0], rows[:, 1], tol)).all():
-                rows, is_last = rows[: going.argmin() + 1], True
-            if length > 1:
-                points: Array = rows[:, -objective.size :]
+        for first, rows, is_last in scans:
+            history = history or History(task, every, rows.dtype)
+            if scans.length > 1:
+                points: Array = rows[:, -task.objective.size :]
             else:
                 points = flatten(first)[None] if is_last or history.wants_next_point() else None
             history.add(rows[:, :measures], points)
@@ -144,15 +91,14 @@ def _drive_compiled(
                 history.add_batch_values(
                     rows[: len(rows) - is_last, measures : measures + task.batches.per_epoch]
                 )
-            if is_last:
-                break
-            pending = pending or call(state, orders(length, length))
-            progress.add(count)
+            progress.add(len(rows) - is_last)
+    assert history is not None
     if meter is not None:  # a compiled run is timed whole, and its time is spread evenly
         calls = np.arange(history.count) * task.batches.per_epoch
-        seconds = np.linspace(0, time.perf_counter() - ready, history.count)
-        meter.costs, meter.compile_seconds = np.column_stack([calls, calls, seconds]), ready - began
-    return history.finish(points[-1], compiled=True)
+        seconds = np.linspace(0, time.perf_counter() - ready - scans.compile_seconds, history.count)
+        meter.costs = np.column_stack([calls, calls, seconds])
+        meter.compile_seconds = ready - began + scans.compile_seconds
+    return history.finish(points[-1], compiled=True, gradients=scans.gradients)
 
 
 def _drive_traced(scan: Function, task: Task, plan: Plan, every: int | None) -> Run:
@@ -165,7 +111,7 @@ def _drive_traced(scan: Function, task: Task, plan: Plan, every: int | None) -> 
 
     def one(carry: tuple[State, Array], _: None) -> tuple[tuple[State, Array], Array]:
         state, taken = carry
-        after, (row,) = scan(plan, state, None, 1, keep_points=False)
+        after, (row,) = scan(plan, state, None, 1, lambda *_: [])
         goes = goes_on(row[0], row[1], NO_TOLERANCE if task.tol is None else task.tol) & (
             taken < steps
         )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gdjax._types import Array, Vector
+from gdjax._types import Array, Function, Vector
 from gdjax.inputs import require_room
 from gdjax.messages import say
 from gdjax.points import unflatten, with_fixed_leaves
@@ -78,14 +78,11 @@ class History:
     def add_batch_values(self, values: Array) -> None:
         self._batch_values.add(np.reshape(values, (-1, 1)))
 
-    def verdict(self, x: Vector) -> tuple[int, float]:
+    def verdict(self, x: Vector, gradients: Function | None = None) -> tuple[int, float]:
         """The status code and the tolerance, if the run ends here at x."""
         objective, (values, norms) = self._task.objective, self._measures[:2, : self.count]
-        trend, last, gradients = (
-            values[trend_steps(self.count - 1)],
-            norms[-1:],
-            objective.gradients,
-        )
+        trend, last = values[trend_steps(self.count - 1)], norms[-1:]
+        gradients = gradients or objective.gradients
         is_noisy = objective.is_random and self._task.tol is None
         if is_noisy:  # one small draw proves nothing, and neither does a change between two draws
             last = norms[-_DRAWS:].max(keepdims=True)
@@ -96,13 +93,15 @@ class History:
             )
         return int(code[0]), float(tolerance[0])
 
-    def finish(self, x: Vector, compiled: bool, note: str = "") -> Run:
+    def finish(
+        self, x: Vector, compiled: bool, note: str = "", gradients: Function | None = None
+    ) -> Run:
         last, every = self.count - 1, self._points.every
         path_steps = np.arange(0, last + every, every)
         path_steps[-1] = last
         points = self._points.rows[: len(path_steps)]
         points[-1] = x
-        code, tolerance = self.verdict(points[-1])
+        code, tolerance = self.verdict(points[-1], gradients)
         first, final = self._measures[0, [0, last]]
         if (
             note

@@ -257,8 +257,9 @@ def test_a_changed_number_compiles_nothing_and_is_never_stale(name, compilations
     f = (lambda v: (v[0] - 2.6) ** 2 + 2.6 * jnp.exp(v[1] / 2.6)) if name == "formula" else f
     x = jnp.array([1.0, 3.0])
     state = optimizer.init(x)
-    for _ in range(9):
-        updates, state = optimizer.update(jax.grad(f)(x), state, x)
-        x = x + updates
+    with jax.disable_jit():
+        for _ in range(9):
+            updates, state = optimizer.update(jax.grad(f)(x), state, x)
+            x = x + updates
     assert count == [0]
     np.testing.assert_allclose(run.x, x, rtol=1e-7 if name == "schedule" else 1e-13)

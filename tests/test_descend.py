@@ -255,7 +255,55 @@ def test_bad_input_names_the_remedy(change, message):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("make", [optax.adam, optax.nadam])
 def test_a_long_run_begins_with_the_bits_of_a_shorter_one(make, dtype):
-    """The two are compiled apart, since their scans differ in length."""
+    """The long one changes to another program on the way."""
     given = {"x0": np.array([-1.2, 1], dtype), "optimizer": make(1e-4, b2=0.99)}
     short, long = (gd.descend("(1-x)^2 + 9(y-x^2)^2", steps=n, **given) for n in (9000, 12_000))
     np.testing.assert_array_equal(long.path[:9001], short.path)
+
+
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU is known to")
+
+
+@on_cpu
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_function_rounds_as_python_does_even_where_it_is_chaotic(seed):
+    a, b = np.random.default_rng(seed).uniform(1, 3, 2).tolist()
+
+    def gradient(v):
+        return [a * v[0] * (v[0] * v[0] - 1) + 0.1 * v[1], b * v[1] + 0.1 * v[0]]
+
+    def f(v):
+        return a * (v[0] ** 4 / 4 - v[0] ** 2 / 2) + b * v[1] ** 2 / 2 + 0.1 * v[0] * v[1]
+
+    step_size = -min(1.7 / a, 1.5 / b)
+    run = gd.descend(f, [0.3, 0.1], gradient=gradient, step_size=step_size, steps=5000)
+    assert run.compiled
+    assert run.path.tolist() == python_path([0.3, 0.1], step_size, 5000, gradient)
+
+
+@pytest.mark.parametrize(("b1", "b2"), [(0.9, 0.999), (0, 0.9999), (0.9995, 0.5)])
+def test_adam_keeps_its_bias_correction_for_as_long_as_that_matters(b1, b2):
+    """On a slope of 1 the corrected moments are 1, so each step is the rate, if they are right."""
+    optimizer = optax.adam(1e-3, b1, b2, eps=0)
+    run = gd.descend("x + 2y + 0 sin(x y)", [0, 0], optimizer=optimizer, steps=100_000)
+    np.testing.assert_allclose(np.diff(run.path, axis=0), -1e-3, rtol=1e-9)
+
+
+@pytest.mark.parametrize("stop", [511, 512, 10_239, 10_240, 10_241, 43_008, 50_000])
+def test_a_run_ends_at_the_right_step_wherever_its_scans_meet(stop):
+    given = {"f": "x^2 / 2 + 0 sin(x y)", "x0": [1, 1], "step_size": -1e-4}
+    by_tol = gd.descend(**given, steps=10**6, tol=0.9999 ** (stop - 0.5))
+    by_count = gd.descend(**given, steps=stop)
+    assert (by_tol.steps, by_count.steps, len(by_tol.path)) == (stop, stop, stop + 1)
+    np.testing.assert_array_equal(by_tol.path, by_count.path)
+    np.testing.assert_allclose(by_tol.path[:, 0], 0.9999 ** np.arange(stop + 1), rtol=1e-11)
+
+
+@pytest.mark.parametrize("size", [2, 30])
+def test_a_new_function_compiles_once_with_its_verdict(size, compilations):
+    def f(x):
+        return jnp.sum(jnp.log(jnp.cosh(x - 0.25)) + jnp.arcsinh(x - 0.25) ** 2)
+
+    with compilations() as count:
+        run = gd.descend(f, np.ones(size), step_size=-0.1)
+    assert (count, run.status) == ([1], "converged")

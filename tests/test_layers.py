@@ -12,7 +12,7 @@ LAYERS = [
     {"_runtime"},
     {"objective", "batches", "estimates"},
     {"task", "status", "run", "history", "python_loop", "curvature"},
-    {"methods", "plan", "driver"},
+    {"methods", "plan", "scans", "driver"},
     {"descent"},
     {"cell_loop", "cells", "ranking", "tuning", "fit", "sweep", "walkthrough"},
     {"gradient_check", "path_check", "parting", "compare"},

@@ -1,20 +1,20 @@
 """A bounded cache of compiled programs, keyed on the snapshots and shapes that they take."""
 
-import contextlib
 import functools
 from collections.abc import Hashable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 
-from gdjax._runtime.devices import LARGE, on_device, usable_devices, with_this_threads_settings
+from gdjax._runtime.devices import LARGE, on_device, usable_devices
 from gdjax._runtime.tracing import under_transformation
 from gdjax._types import Function
 
 CpuOptions = tuple[tuple[str, Hashable], ...]  # for the compiler, as names and values
 
 CACHED_PROGRAMS = 96
+# It compiles a quarter sooner, and fuses no multiply with an add, so it rounds as Python does.
+UNOPTIMISED: CpuOptions = (("xla_backend_optimization_level", 0),)
 # Keeps numbers under 2.2e-308, as Python does, where XLA would flush them to 0.
 # The compiler has no way to ask whether it knows an option, so the version decides.
 _CPU_OPTIONS: CpuOptions = (("xla_cpu_ftz", False),) if jax.__version_info__ >= (0, 10) else ()
@@ -47,33 +47,18 @@ def run_compiled(function: Function, *inputs: object, **options: Hashable) -> An
 
 
 def bind_compiled(
-    function: Function,
-    shared: object,
-    for_cpu: CpuOptions = (),
-    meanwhile: Function | None = None,
-    **options: Hashable,
+    function: Function, shared: object, for_cpu: CpuOptions = (), **options: Hashable
 ) -> Function:
-    """`function(shared, ...)` for many calls, with further inputs of one shape each time.
-
-    If it has to be compiled, `meanwhile` runs on another core, to compile what is needed next.
-    """
+    """`function(shared, ...)` for many calls, with further inputs of one shape each time."""
     compiled: list[Function] = []
     constants = jax.tree.leaves(shared)
 
     def call(*inputs: object) -> object:
-        leaves = jax.tree.leaves(inputs)
         if not compiled:
-            misses = _compiled.cache_info().misses
             compiled.append(_look_up(function, (shared, *inputs), options, for_cpu))
             if any(getattr(leaf, "size", 1) >= LARGE for leaf in constants):
                 constants[:] = on_device(constants)
-            if meanwhile is not None and _compiled.cache_info().misses > misses:
-                compiled[0].lower(*constants, *leaves)  # type: ignore[attr-defined]
-                with ThreadPoolExecutor(1) as pool:  # only now, since lowering holds Python's lock
-                    with contextlib.suppress(RuntimeError):  # no thread starts while Python exits
-                        pool.submit(with_this_threads_settings(meanwhile))
-                    return compiled[0](*constants, *leaves)
-        return compiled[0](*constants, *leaves)
+        return compiled[0](*constants, *jax.tree.leaves(inputs))
 
     return call
 

@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import bind_compiled, call
+from gdjax._runtime.compiling import UNOPTIMISED, bind_compiled, call
+from gdjax._runtime.devices import usable_devices
 from gdjax._runtime.tracing import Snapshot, snapshot, under_transformation
 from gdjax._types import Array, Function, Loss, Point, Rows, Vector
 from gdjax.formula import formula_function
@@ -61,6 +62,19 @@ class Traced(NamedTuple):
         return self.value.program.work + (
             self.gradient.program.work if self.gradient else 2 * self.value.program.work
         )
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether it is just a few operations, as the lesson's is, so that calls are its cost."""
+        return self.work < 100
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is a short calculation on a CPU, so that compiling is most of its cost."""
+        if self.is_trivial or self.work > 3000 or usable_devices()[0].platform != "cpu":
+            return False
+        largest = max(part.program.largest_array for part in self if part is not None)
+        return max(largest, count_components(self.value.program.inputs)) <= 12
 
     def flat(self, x: Array, *rows: Array) -> Array:
         """From a flat point to one vector: the value, then the gradient."""
@@ -214,7 +228,9 @@ class Objective:
         shapes = tuple([array.shape for array in rows])
         if shapes not in self._programs:
             traced = self.traced_on(rows) if rows else self.traced
-            self._programs[shapes] = traced and bind_compiled(Traced.flat, traced)
+            self._programs[shapes] = traced and bind_compiled(
+                Traced.flat, traced, UNOPTIMISED * traced.is_small
+            )
         return self._programs[shapes]
 
     @cached_property

@@ -1,0 +1,142 @@
+"""Cuts one run into short compiled scans, and chooses how each of them is compiled."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+import jax.numpy as jnp
+import numpy as np
+
+from gdjax._runtime.compiling import UNOPTIMISED, bind_compiled
+from gdjax._runtime.powers import skipping_vanished_powers
+from gdjax._runtime.tracing import CALLBACK_WORK
+from gdjax._types import Array, Function, Point, Vector
+from gdjax.methods import first_memory
+from gdjax.plan import Plan, State
+from gdjax.points import flatten, unflatten
+from gdjax.status import goes_on
+from gdjax.task import Task
+
+_WORK_PER_CALL, _NUMBERS_PER_CALL = 2**22, 2**18
+# A small function takes this many steps unoptimised, which is quick to compile. Every run changes
+# over at the same step, so a long run begins with the very bits of a short one.
+_SHORT_RUN = 10 * 1024
+
+
+def epoch_orders(task: Task) -> Callable[[int, int], Vector | None]:
+    """A function that gives the next `count` epochs' orders of rows, padded with -1 to `length`."""
+    if not task.batches.are_partial:
+        return lambda count, length: None
+    orders = itertools.islice(task.batches.orders(), task.steps)
+
+    def take(count: int, length: int) -> Vector:
+        block = np.full((length, task.batches.rows), -1, np.int32)
+        for row, order in zip(block[:count], orders, strict=False):
+            row[:] = order
+        return block
+
+    return take
+
+
+def _scan_length(task: Task, plan: Plan, long: bool) -> int:
+    """Short, so that steps past the run's end cost little, and one of few, to rarely compile."""
+    width = task.objective.size + task.batches.rows * task.batches.are_partial
+    most = min(
+        32_768 if long else 1024 if plan.stage.objective.is_trivial else 512,
+        (8 if long else 1) * _WORK_PER_CALL / plan.work,
+        _NUMBERS_PER_CALL / width,
+    )
+    return 1 << max(0, int(most).bit_length() - 1)
+
+
+def _first_steps(
+    plan: Plan, state: State, orders: Array, probing: Array, scan: Function, steps: int
+) -> object:
+    def kept(x: Point, gradient: Point) -> list[Array]:
+        if steps == 1:  # its point is the call's own input
+            return []
+        return [jnp.where(probing, flatten(gradient, xp=jnp), flatten(x, xp=jnp))]
+
+    return scan(plan, state, orders, steps, kept)
+
+
+def _later_steps(plan: Plan, state: State, tol: Array, scan: Function, steps: int) -> object:
+    plan = plan._replace(
+        stage=plan.stage._replace(update=skipping_vanished_powers(plan.stage.update))
+    )
+    state, rows = scan(plan, state, None, steps, lambda x, _: [flatten(x, xp=jnp)])
+    # Without this test JAX takes the call for a brief one, and makes the host wait for it.
+    return state, rows, goes_on(rows[:, 0], rows[:, 1], tol).all()
+
+
+class Scans:
+    """Iterating gives, for each scan, its first point, its rows, and whether the run ends in it.
+
+    The rows stop at the run's end. Unless a scan has just one step, each row ends with its point.
+    """
+
+    def __init__(self, scan: Function, task: Task, plan: Plan, tol: float) -> None:
+        self._scan, self._task, self._plan, self._tol = scan, task, plan, tol
+        # The method has no say in this, so that optax.sgd always runs just as step_size does.
+        is_small = plan.stage.objective.is_small and not plan.batch_stages
+        self._is_small = is_small and _scan_length(task, plan, long=False) > 1
+        self._is_long = task.steps >= _SHORT_RUN and not self._is_small
+        self.length = _scan_length(task, plan, self._is_long)
+        options = UNOPTIMISED * self._is_small
+        self._first = bind_compiled(_first_steps, plan, options, scan=scan, steps=self.length)
+        self._memory = first_memory(plan.stage.update, task.objective.x)
+        self.compile_seconds = 0.0
+
+    def _calls(self) -> Iterator[tuple[Point, Array, Array]]:
+        """Starts one scan after another. With each comes whether the run surely goes on."""
+        task, plan, done = self._task, self._plan, 0
+        state, orders = State(task.objective.x, self._memory), epoch_orders(task)
+        while done <= task.steps and (done < _SHORT_RUN or not self._is_small):
+            first, began = state.x, time.perf_counter()
+            state, rows = self._first(state, orders(self.length, self.length), np.False_)
+            self.compile_seconds += 0 if done else time.perf_counter() - began
+            done += len(rows)
+            yield first, rows, False
+        length = _scan_length(task, plan, long=True)
+        later = bind_compiled(_later_steps, plan, scan=self._scan, steps=length)
+        while done <= task.steps:
+            began = time.perf_counter()
+            state, rows, going = later(state, self._tol)
+            self.compile_seconds += 0 if done > _SHORT_RUN else time.perf_counter() - began
+            done += len(rows)
+            yield None, rows, going
+
+    def __iter__(self) -> Iterator[tuple[Point, Vector, bool]]:
+        calls, left = self._calls(), self._task.steps + 1
+        pending: tuple[Point, Array, Array] | None = next(calls)
+        while pending is not None:
+            first, rows, going = pending
+            pending = next(calls, None) if self._runs_ahead(self._task.steps + 1 - left) else None
+            rows = np.asarray(rows)[:left]
+            left -= len(rows)
+            if not going and not (going := goes_on(rows[:, 0], rows[:, 1], self._tol)).all():
+                rows, left = rows[: going.argmin() + 1], 0
+            yield first, rows, not left
+            pending = (pending or next(calls)) if left else None
+
+    def _runs_ahead(self, done: int) -> bool:
+        """Whether to start the next scan before this one's rows are read."""
+        if self._plan.work >= CALLBACK_WORK:  # a callback would show the extra calls
+            return False
+        if self._is_small:
+            return done >= _SHORT_RUN
+        return done > 0 or bool(self._plan.batch_stages)
+
+    def gradients(self, points: Vector) -> Vector:
+        """The gradient at each flat point. A short scan gives it with nothing more to compile."""
+        objective, plan = self._task.objective, self._plan
+        if (
+            self.length == 1
+            or self._is_long
+            or plan.batch_stages
+            or plan.stage.objective.is_trivial
+        ):
+            return objective.gradients(points)  # type: ignore[no-any-return]
+        states = (State(unflatten(x, objective.x), self._memory) for x in points)
+        rows = [np.asarray(self._first(state, None, np.True_)[1])[0] for state in states]
+        return np.array(rows, points.dtype)[:, -objective.size :]
