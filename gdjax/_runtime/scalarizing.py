@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend import core
 
 from gdjax._runtime.jaxprs import all_equations, size_of
+from gdjax._runtime.sines import sine
 from gdjax._types import Array, Function, Vector
 
 MOST_NUMBERS = 32  # in an array that is taken apart
@@ -135,10 +136,11 @@ def _on_scalars(equation: core.JaxprEqn, operands: list[Scalars]) -> list[Scalar
     if name in _ELEMENTWISE:
         operation = functools.partial(equation.primitive.bind, **settings)
         columns = (part.at(np.broadcast_to(part.places, shape)).items for part in operands)
-        items = list(map(operation, *columns))
-        return [
-            Scalars(list(map(_computed_once, items)) if name in ("sin", "cos") else items, shape)
-        ]
+        if name not in ("sin", "cos"):
+            return [Scalars(list(map(operation, *columns)), shape)]
+        if dtype == np.float64:
+            operation = functools.partial(sine, quarter_turns=int(name == "cos"))
+        return [Scalars(list(map(_computed_once, map(operation, *columns))), shape)]
     # Sums of 16-bit floats are left to the compiler, which keeps more digits along the way.
     can_sum = dtype.itemsize >= 4 and all(atom.aval.dtype == dtype for atom in equation.invars)  # type: ignore[attr-defined]
     if name in _REDUCTIONS and can_sum:
