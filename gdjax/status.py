@@ -82,7 +82,7 @@ def _default_tolerance(
     if gradients is None or (xp is np and not asked.any()):
         return tolerance
     rows = np.flatnonzero(asked) if xp is np and not asked.all() else slice(None)
-    start, x, _, _, first_norm, last_norm = (part[rows] for part in ending)
+    start, x, _, trend, first_norm, last_norm = (part[rows] for part in ending)
     travel, size = abs(x - start), abs(x)
     distance, largest = travel.max(axis=1, keepdims=True), abs(start).max(axis=1, keepdims=True)
     has_fallen = last_norm <= first_norm / 10
@@ -103,9 +103,9 @@ def _default_tolerance(
     reach = share * distance + (abs(heading) * rounding).sum(axis=1, keepdims=True)
     along = abs(((gradients(x - reach * heading) - slopes) * heading).sum(axis=1))
     reach = share * xp.minimum(distance, xp.maximum(travel, size)) + rounding
-    change = abs(gradients(x - reach * xp.sign(slopes)) - slopes)
+    change = gradients(x - reach * xp.sign(slopes)) - slopes
     matters = abs(slopes) > 1000 * eps * last_norm[:, None]
-    margin = xp.where(matters & (change < abs(slopes)), change / abs(slopes), np.inf).min(axis=1)
+    margin = xp.where(matters, abs(change / slopes), np.inf).min(axis=1)
     allowed = xp.fmin(along, xp.where(margin < 1, margin * last_norm, np.inf))
     # At a kink the slope flips within a rounding too, but it has not fallen on the way there.
     settled = has_fallen | (travel <= 100 * rounding).all(axis=1)
@@ -115,10 +115,43 @@ def _default_tolerance(
         allowed,
         xp.where(reached[rows], xp.minimum(tolerance[rows], allowed), tolerance[rows]),
     )
+    length = _LEFT_TO_GO * distance + rounding.max(axis=1, keepdims=True)
+    probe = x, trend[:, -1:], slopes, change, reach, length
     if xp is not np:
-        return found
+        return xp.fmin(found, last_norm * _valley_margin(gradients, eps, xp, *probe))
+    if x.shape[1] > 1 and (passed := np.flatnonzero(last_norm <= found)).size:
+        margin = _valley_margin(gradients, eps, np, *(part[passed] for part in probe))
+        found[passed] = np.fmin(found[passed], last_norm[passed] * margin)
     tolerance[rows] = found
     return tolerance
+
+
+def _valley_margin(gradients: Function, eps: float, xp: Any, *probe: Array) -> Array:
+    """Under 1 where x lies in a narrow valley whose floor slopes on, and otherwise infinite.
+
+    Nearly every move climbs the valley's walls, and changes the gradient so much that its 0 seems
+    close. But the components disagree about how close, and that shows the way along the floor:
+    the direction that is conjugate to the move, as in the method of conjugate gradients.
+    """
+    x, value, slopes, change, reach, length = probe
+
+    def total(terms: Array) -> Array:
+        return xp.where(change != 0, terms, 0).sum(axis=1, keepdims=True)
+
+    to_go = slopes / change  # how many such moves each component asks for
+    spread = to_go - total(to_go) / total(xp.ones_like(x))
+    noise = 8 * eps * (total(abs(to_go)) + total(abs(change * x)) / total(abs(change * reach)))
+    floor = xp.where(change != 0, spread / change * total(abs(change)), 0)
+    floor = floor / xp.maximum(abs(floor).max(axis=1, keepdims=True), jnp.finfo(x.dtype).tiny)
+    slope = total(slopes * floor)
+    # Finite differences find a slope of about this size even on level ground.
+    faint = 1e-11 * abs(value) / xp.maximum(abs(x).max(axis=1, keepdims=True), 1)
+    is_clear = (total(abs(spread)) > noise) & (abs(slope) > faint)
+    if xp is np and not is_clear.any():
+        return np.full(len(x), np.inf)
+    move = xp.where(is_clear, length * floor, 0).astype(x.dtype)
+    margin = 100 * abs(total((gradients(x - move) - slopes) * floor) / slope)
+    return xp.where(is_clear & (margin < 1), margin, np.inf)[:, 0]
 
 
 def _is_running_away(ending: Ending, eps: float, xp: Any) -> Array:

@@ -88,6 +88,42 @@ def test_a_run_that_is_still_far_off_has_not_converged(f, start, step_size, step
         )
 
 
+def squares(p, inputs, y):
+    return jnp.mean((inputs @ p - y) ** 2)
+
+
+@pytest.mark.parametrize("start", [[0, 0], [1, -1]])
+@pytest.mark.parametrize(
+    ("first", "spacing", "dtype"),
+    [(1990, 1, "f4"), (1.7e9, 86400, "f4"), (1.7e9, 86400, "f8"), (1.7e12, 6e4, "f8")],
+)
+def test_the_floor_of_a_narrow_valley_is_not_its_lowest_point(first, spacing, dtype, start):
+    t, y = first + spacing * np.arange(30.0), 350 + 2 * np.arange(30.0) + np.cos(np.arange(30))
+    least = np.mean((np.polynomial.Polynomial.fit(t, y, 1)(t) - y) ** 2)
+    start, step = np.array(start, dtype), -0.2 / float(first) ** 2
+    args = np.c_[t, np.ones(30)].astype(dtype), y.astype(dtype)
+
+    def descend():
+        return gd.descend(squares, start, step_size=step, args=args)
+
+    for run in (descend(), jax.jit(descend)()):
+        assert run.values[-1] > 100 * least
+        assert run.status == "unfinished" and run.gradient_norms[-1] > run.tolerance
+    grid = gd.sweep(squares, start, over={"step_size": [step, 2 * step]}, args=args)
+    assert set(grid.status) == {"unfinished"}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_level_valley_floor_is_all_minimum(dtype):
+    random = np.random.default_rng(0)
+    t, y, starts = (random.normal(size=shape).astype(dtype) for shape in (30, 30, (40, 2)))
+    grid = gd.sweep(
+        squares, starts[0], over={"x0": starts}, step_size=-0.02, args=(np.c_[t, 3 * t], y)
+    )
+    assert grid.x @ [1, 3] == pytest.approx(t @ y / (t @ t), rel=1e-4)
+    assert set(grid.status) == {"converged"}
+
+
 @pytest.mark.parametrize(
     ("f", "start"),
     [
