@@ -73,6 +73,14 @@ class Cells(NamedTuple):
             found[lower] = is_far & (self.gradient_norms[lower] * distances > fall / 3)
         return found
 
+    def slides_on(self, row: int) -> bool:
+        """Whether a cell is steeper than another, and lower than one valley would allow."""
+        norms, fall = self.gradient_norms, self.values - self.values[row]
+        flatter = np.flatnonzero((norms < norms[row]) & (fall > 0))
+        with np.errstate(all="ignore"):
+            distances = length(self.x[flatter] - self.x[row])
+            return bool((fall[flatter] > norms[flatter] * distances).any())
+
     def scores(self) -> Vector:
         """Two rows to sort by: arrival, then height. Any validation data decides alone."""
         held_out = self.validation_values

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gdjax._runtime.progress import Progress
 from gdjax._types import Vector
 from gdjax.cells import run_cells
 from gdjax.methods import Method
 from gdjax.ranking import Cells, best_of, median
+from gdjax.reference.budget import Budget
+from gdjax.reference.landscape import Landscape
+from gdjax.reference.layers import is_network
+from gdjax.status import CONVERGED, DIVERGED, UNFINISHED
 from gdjax.task import Task
 
 
@@ -22,5 +27,26 @@ def try_rates(task: Task, method: Method, rates: Vector, seeds: Sequence[int] = 
 
 
 def best_rate(task: Task, method: Method, rates: Vector, seeds: Sequence[int] = ()) -> float:
-    scores = try_rates(task, method, rates, seeds).scores().reshape(2, len(rates), -1)
-    return float(rates[best_of(median(scores, axis=2))])
+    scores = checked_scores(task, method, try_rates(task, method, rates, seeds))
+    return float(rates[best_of(median(scores.reshape(2, len(rates), -1), axis=2))])
+
+
+def checked_scores(task: Task, method: Method, cells: Cells) -> Vector:
+    """The cells' scores, with no credit for a low value beyond a pole, where f has no bottom.
+
+    That takes a search with Newton's method, so it is made only if the leader is suspect.
+    """
+    scores = cells.scores()
+    leader, objective = best_of(scores), task.objective
+    is_suspect = cells.status_codes[leader] == UNFINISHED and cells.slides_on(leader)
+    if not is_suspect or objective.is_random or is_network(objective.x):
+        return scores
+    landscape, x = Landscape(objective, None, Budget(task, method)), cells.x[leader]
+    with np.errstate(all="ignore"), Progress(1):  # the search then draws no bar of its own
+        if not (
+            landscape.is_dense and landscape.has_run_off(cells.values[leader], x)
+        ):
+            return scores
+    beyond = landscape.is_beyond_the_minimum(cells.values) & (cells.status_codes != CONVERGED)
+    codes = np.where(beyond, DIVERGED, cells.status_codes)
+    return scores if (codes == DIVERGED).all() else cells._replace(status_codes=codes).scores()

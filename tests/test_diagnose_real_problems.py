@@ -53,6 +53,17 @@ def test_a_sweeps_best_is_not_across_a_pole():
     assert gd.sweep("60000/x + x", [10], over=over).best == {"step_size": -100}
 
 
+@pytest.mark.parametrize(
+    ("f", "start", "least"), [("x + 1/x", [10], 2), ("x y + 8/x + 8/y", [5, 4], 12)]
+)
+def test_the_best_is_not_across_a_pole_when_nothing_has_converged(f, start, least):
+    """Both least values follow from the inequality of arithmetic and geometric means."""
+    race = gd.compare(f, start, {"plain": -0.1, "adam": optax.adam}, steps=12, tune=True)
+    assert all(least <= run.values[-1] < 1.1 * least for run in race.values())
+    grid = gd.sweep(f, start, over={"step_size": [-0.01, -0.3, -3, -6]}, steps=12)
+    assert grid.values.min() < 0 and grid.values[grid.best_index] >= least
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_function_that_computes_in_float32(seed):
     x = LINE.astype(np.float32)

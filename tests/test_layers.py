@@ -14,6 +14,7 @@ LAYERS = [
     {"task", "status", "run", "history", "python_loop", "curvature"},
     {"methods", "plan", "driver"},
     {"descent"},
+    {"reference"},
     {"cell_loop", "cells", "ranking", "tuning", "fit", "sweep", "walkthrough"},
     {"gradient_check", "path_check", "parting", "compare"},
     {"diagnosis", "regression"},

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from gdjax._types import Vector
 from gdjax.curvature import Curvature, curvature_at
-from gdjax.diagnosis import layers
-from gdjax.diagnosis.budget import Budget
-from gdjax.diagnosis.reference import Landscape
 from gdjax.diagnosis.remedies import Remedies, input_size
 from gdjax.diagnosis.symptoms import Symptoms
 from gdjax.diagnosis.trials import Setup, Trial, Trials
 from gdjax.methods import Method
 from gdjax.methods.optax_adapter import OptaxMethod
 from gdjax.objective.hessian import Hessians
+from gdjax.reference import layers
+from gdjax.reference.budget import Budget
+from gdjax.reference.landscape import Landscape
 from gdjax.run import Run
 from gdjax.task import Task
 

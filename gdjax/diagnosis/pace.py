@@ -8,12 +8,13 @@ import numpy as np
 
 from gdjax._types import Vector
 from gdjax.curvature import curvature_at
-from gdjax.diagnosis import layers, sentences
+from gdjax.diagnosis import sentences
 from gdjax.diagnosis.evidence import ILL_CONDITIONED, Evidence, Finding
 from gdjax.diagnosis.remedies import Remedies
 from gdjax.diagnosis.symptoms import Symptoms, heights
 from gdjax.diagnosis.trials import Trial, Trials, round_up
 from gdjax.objective.hessian import Hessians
+from gdjax.reference import layers
 
 
 def overfitting(case: Evidence) -> Finding | None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from gdjax._types import Rows, Vector
 from gdjax.curvature import unit_scales
-from gdjax.diagnosis.layers import other_starts
 from gdjax.diagnosis.trials import Setup, Trial, Trials, round_up
 from gdjax.methods.newton import Newton
 from gdjax.methods.optax_adapter import OptaxMethod
 from gdjax.points import unflatten
+from gdjax.reference.layers import other_starts
 from gdjax.status import CONVERGED, DIVERGED
 from gdjax.tuning import try_rates
 
@@ -109,7 +109,7 @@ class Remedies:
         trials.budget.spend(steps * (cells.status_codes != DIVERGED).sum())
         arrivals, values = cells.scores()
         if trials.landscape is not None and trials.is_exact:
-            beyond = np.array(list(map(trials.landscape.is_beyond_the_minimum, values)))
+            beyond = trials.landscape.is_beyond_the_minimum(values)
             values = np.where(beyond & (cells.status_codes != CONVERGED), np.inf, values)
         cured = np.array([trials.is_low_enough(value) for value in values])
         # Each is judged with the next rate up, since a step that is too long fails at once.

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from gdjax.diagnosis import layers, sentences
+from gdjax.diagnosis import sentences
 from gdjax.diagnosis.evidence import Evidence, Finding
-from gdjax.diagnosis.reference import Bottom
 from gdjax.diagnosis.symptoms import level
 from gdjax.points import as_point
+from gdjax.reference import layers
+from gdjax.reference.landscape import Bottom
 from gdjax.status import wanted_fall
 
 

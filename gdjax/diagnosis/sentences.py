@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdjax.curvature import Curvature
-from gdjax.diagnosis.reference import Bottom, Landscape
 from gdjax.diagnosis.symptoms import heights
 from gdjax.diagnosis.trials import Trial
 from gdjax.messages import counted_steps, say
+from gdjax.reference.landscape import Bottom, Landscape
 from gdjax.run import FitRun, Run
 
 

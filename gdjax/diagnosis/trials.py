@@ -9,12 +9,12 @@ import numpy as np
 
 from gdjax._types import Vector
 from gdjax.descent import run_method
-from gdjax.diagnosis.budget import Budget
-from gdjax.diagnosis.reference import Bottom, Landscape
 from gdjax.diagnosis.symptoms import level
 from gdjax.methods import Method
 from gdjax.methods.newton import Newton
 from gdjax.methods.optax_adapter import OptaxMethod
+from gdjax.reference.budget import Budget
+from gdjax.reference.landscape import Bottom, Landscape
 from gdjax.run import Run
 from gdjax.status import wanted_fall
 from gdjax.task import Task
@@ -116,11 +116,7 @@ class Trials:
         return near and value - best.value <= 1e-4 * (self.first_value - best.value)
 
     def has_run_off(self, value: float, x: Vector) -> bool:
-        """Whether a point is lower than the minimum only because it has left f's proper ground."""
-        landscape = self.landscape
-        if landscape is None or not self.is_exact or not landscape.is_beyond_the_minimum(value):
-            return False
-        return landscape.has_no_bottom_from(x)
+        return self.landscape is not None and self.is_exact and self.landscape.has_run_off(value, x)
 
     def write_off_users_run(self) -> None:
         self.users_level, self._to_beat = math.inf, self.first_value

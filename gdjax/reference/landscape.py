@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from gdjax._types import Vector
+from gdjax._types import Array, Vector
 from gdjax.curvature import Curvature, from_hessian, in_scales, unit_scales
 from gdjax.descent import run_method
-from gdjax.diagnosis.budget import Budget
-from gdjax.diagnosis.layers import is_network, other_starts
 from gdjax.methods.newton import Newton
 from gdjax.objective import Objective
 from gdjax.objective.hessian import Hessians
+from gdjax.reference.budget import Budget
+from gdjax.reference.layers import is_network, other_starts
 from gdjax.run import Run
 from gdjax.status import wanted_fall
 from gdjax.task import Task
@@ -131,14 +131,15 @@ class Landscape:
             return False
         return self.objective.value(10 * best.x) <= best.value < self.objective.value(best.x / 100)
 
-    def is_beyond_the_minimum(self, value: float) -> bool:
+    def is_beyond_the_minimum(self, value: Array) -> Array:
         """Whether a value is clearly lower than a true minimum, as it can be across a pole."""
         best = self.best
         margin = max(1e-4 * abs(best.value), 1e-4 * abs(self.first_value - best.value))
-        return best.is_strict_minimum and value < best.value - margin
+        return best.is_strict_minimum & (value < best.value - margin)
 
-    def has_no_bottom_from(self, x: Vector) -> bool:
-        return self._is_lost(self._search(x), self.best)
+    def has_run_off(self, value: float, x: Vector) -> bool:
+        """Whether a point is lower than the minimum only because it has left f's proper ground."""
+        return bool(self.is_beyond_the_minimum(value)) and self._is_lost(self._search(x), self.best)
 
     def _is_lost(self, bottom: Bottom, minimum: Bottom) -> bool:
         """Whether a search found no end to the slope, or still roams far from a true minimum."""

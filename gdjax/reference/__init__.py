@@ -1,0 +1,1 @@
+"""Finds the lowest points that can be reached, to judge runs and their rankings by."""
