@@ -272,3 +272,16 @@ def test_loading_torch_changes_no_verdict():
             points = points_of(lambda x, m=mask: x - 0.1 * np.array([2 * x[0], np.cos(x[1])]) * m)
             check = gd.check_path(lambda v, s=sin: v[0] ** 2 + s(v[1]), points, step_size=-0.1)
             assert check.verdict == verdict
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+@pytest.mark.parametrize("rule", [{}, {"step_size": -0.05}])
+@pytest.mark.parametrize("f", [tilted, "x^2 + 5y^2 + 3x y"])
+def test_one_list_for_each_variable(f, rule, form):
+    points = [np.array([3.0, 4.0])]
+    for _ in range(8):
+        points.append(points[-1] - 0.05 * slope(points[-1]))
+    xs, ys = np.transpose(points).tolist()
+    with pytest.raises(ValueError, match="one list for each variable"):
+        gd.check_path(f, form([xs, ys]), **rule)
+    assert gd.check_path(f, list(zip(xs, ys, strict=True)), **rule).ok

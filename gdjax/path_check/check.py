@@ -1,5 +1,6 @@
 """`check_path`: whether recorded points follow a rule, and if not, where they leave it and why."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -14,13 +15,20 @@ from gdjax.objective import Objective
 from gdjax.path_check.evidence import largest_so_far
 from gdjax.path_check.given_rule import judge_against
 from gdjax.path_check.mistakes import whole_ratio
-from gdjax.path_check.recording import Recording, as_run, measured, objective_for, read_points
+from gdjax.path_check.recording import (
+    Recording,
+    as_run,
+    measured,
+    objective_for,
+    read_points,
+    require_points,
+)
 from gdjax.path_check.replay import replay_dtype, replayed
 from gdjax.path_check.rounding import fits_float32, gather
 from gdjax.path_check.storage_slips import same_point
 from gdjax.path_check.unknown_rule import find_rule
 from gdjax.path_check.verdict import PathCheck
-from gdjax.points import epsilon, unflatten
+from gdjax.points import as_point, epsilon, unflatten
 from gdjax.task import Task
 
 
@@ -52,7 +60,48 @@ def check_path(
     ('wrong', 'wrong_sign', 1)
     """
     method = None if step_size is None and optimizer is None else as_method(step_size, optimizer)
-    recording = read_points(points, least=3 if method is None else 2)
+    recording = read_points(points)
+    try:
+        check = _check(f, recording, method, step_size, gradient, args)
+    except (ValueError, TypeError) as error:
+        if _transposed(f, recording, method, args) is None:
+            raise
+        raise ValueError(f"{_about_transposing()}\n{error}") from error
+    if check.ok or (turned := _transposed(f, recording, method, args)) is None:
+        return check
+    if turned.ok and check.mistake == "unknown":
+        raise ValueError(_about_transposing())
+    return check._with(_about_transposing()) if turned.ok or check.mistake == "unknown" else check
+
+
+def _transposed(
+    f: Loss, recording: Recording, method: Method | None, args: object
+) -> PathCheck | None:
+    """The check of a few long rows read as columns, if they then show a rule or a known mistake."""
+    rows, columns = recording.path.shape
+    if 1 < rows < min(columns, 10) and getattr(as_point(recording.example), "ndim", 0) == 1:
+        with contextlib.suppress(Exception):  # f may not take such points
+            check = _check(f, read_points(recording.path.T), method, None, None, args)
+            return check if check.ok or check.mistake not in (None, "unknown") else None
+    return None
+
+
+def _about_transposing() -> str:
+    return say(
+        "If you gave one list for each variable, as in [xs, ys], give one point for each step "
+        "instead, as in list(zip(xs, ys))."
+    )
+
+
+def _check(
+    f: Loss,
+    recording: Recording,
+    method: Method | None,
+    step_size: float | None,
+    gradient: Loss | None,
+    args: object,
+) -> PathCheck:
+    require_points(recording.given, 3 if method is None else 2)
     objective = objective_for(f, recording, args=args)
     if objective.is_random:
         raise ValueError(

@@ -66,8 +66,7 @@ def _listed(points: object) -> list[Point]:
     )
 
 
-def read_points(points: object, least: int = 1) -> Recording:
-    given = _listed(points)
+def require_points(given: list[Point], least: int) -> None:
     if len(given) < least:
         raise ValueError(
             say(
@@ -77,6 +76,11 @@ def read_points(points: object, least: int = 1) -> Recording:
                 count=len(given),
             )
         )
+
+
+def read_points(points: object) -> Recording:
+    given = _listed(points)
+    require_points(given, 1)
     first = as_start(given[0], "points[0]")
     rows = []
     for index, point in enumerate(given):
