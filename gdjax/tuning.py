@@ -43,9 +43,7 @@ def checked_scores(task: Task, method: Method, cells: Cells) -> Vector:
         return scores
     landscape, x = Landscape(objective, None, Budget(task, method)), cells.x[leader]
     with np.errstate(all="ignore"), Progress(1):  # the search then draws no bar of its own
-        if not (
-            landscape.is_dense and landscape.has_run_off(cells.values[leader], x)
-        ):
+        if not (landscape.is_dense and landscape.has_run_off(cells.values[leader], x)):
             return scores
     beyond = landscape.is_beyond_the_minimum(cells.values) & (cells.status_codes != CONVERGED)
     codes = np.where(beyond, DIVERGED, cells.status_codes)

@@ -260,6 +260,13 @@ def nesterovs_method(x, f, gradient):
             "unknown",
             "decay",
         ),
+        (
+            "-exp(-(x-8)^2 - (y-4)^2) - exp(-(x-4)^2 - (y-8)^2)",
+            [0, 0],
+            {"step_size": -0.1},
+            "plateau",
+            "",
+        ),
         ("abs(x-5)", [0], {"step_size": -0.01, "steps": 400}, "step_too_small", ""),
         ("abs(x-1)", [0], {"step_size": -0.1, "steps": 10}, "converged", ""),
         ("x^2 exp(-x)", [-1], {"step_size": -1}, "step_too_large", ""),
@@ -303,3 +310,46 @@ def test_torch_schedules_that_end_and_hessians_of_zero():
     assert found.reference.value == pytest.approx(0, abs=1e-20)
     found = gd.diagnose(lambda v: v.abs().sum(), torch.tensor([1.0]), step_size=-0.03, steps=100)
     assert found.cause == "step_too_large"
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.5])
+@pytest.mark.parametrize(("best", "cause"), [(500, "unknown"), (50, "step_too_small")])
+def test_no_rate_carries_adamw_past_its_balance(best, cause, rate):
+    """Adam's step is at most about the rate, so a decay of 0.01 holds x below 100."""
+    optimizer = optax.adamw(rate, weight_decay=0.01)
+    found = gd.diagnose(lambda x: (x - best) ** 2, 1.0, optimizer=optimizer, steps=50)
+    assert (found.cause, "weight decay" in found.explanation) == (cause, best > 100)
+
+
+def test_a_mixture_that_starts_with_identical_components():
+    sample = np.random.default_rng(0).normal(np.repeat([-2, 3], 80))
+
+    def loss(p):
+        logs = jax.scipy.stats.norm.logpdf(sample[:, None], p[:2], jnp.exp(p[2:]))
+        return -jax.nn.logsumexp(logs, axis=1).mean()
+
+    found = gd.diagnose(loss, [1, 1, 0, 0], step_size=-0.1)
+    assert found.run.x[:2] == pytest.approx(sample.mean(), abs=1e-3)
+    assert found.cause == "symmetry"
+    assert np.sort(found.remedy_run.x[:2]) == pytest.approx([-2, 3], abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("project", "end"),
+    [
+        (lambda x: np.clip(x, 0, 1), [1, 0]),
+        (lambda x: x / max(1, np.linalg.norm(x)), [0.6, -0.8]),
+        (lambda x: x - (x.sum() - 5) / 2, [6, -1]),
+    ],
+)
+def test_projected_descent_from_outside_its_feasible_set(project, end):
+    """On a round bowl, the constrained minimum is the projection of the free one."""
+
+    def projected(x, f, gradient):
+        while True:
+            x = project(x - 0.05 * gradient(x))
+            yield x
+
+    found = gd.diagnose("(x - 3)^2 + (y + 4)^2", np.array([3.0, -3.0]), optimizer=projected)
+    assert found.run.x == pytest.approx(end)
+    assert (found.cause, found.remedy, "projection" in found.explanation) == ("unknown", None, True)

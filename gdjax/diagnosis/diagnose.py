@@ -28,6 +28,7 @@ _LOOKS = (
     faults.wrong_gradient,
     held.held_by_constraints,
     held.held_by_weight_decay,
+    held.held_by_projection,
     faults.wrong_direction,
     faults.left_the_domain,
     pace.thrown_beyond,
@@ -42,6 +43,7 @@ _LOOKS = (
     held.held_back,
     pace.on_course,
     pace.batch_noise,
+    held.held_at_the_best_rate,
 )
 _HEALTHY = ("converged", "needs_more_steps", "precision_floor", "overfitting", "wrong_gradient")
 

@@ -1,5 +1,7 @@
 """Runs that their own method holds back: by bounds, by weight decay, or by a spent schedule."""
 
+import contextlib
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,6 +23,20 @@ def held_by_constraints(case: Evidence) -> Finding | None:
     return Finding("unknown", sentences.ended_within_bounds(case.run.note))
 
 
+def held_by_projection(case: Evidence) -> Finding | None:
+    """f rose because the method moves x once, with no gradient, as from outside a feasible set."""
+    seen, objective = case.seen, case.objective
+    if case.method.is_plain_sgd or case.run.status == "diverged" or not seen.ever_rose:
+        return None
+    if seen.bounces and not case.task.batches.are_partial:
+        return None
+    first, *later = _moves_without_gradient(case, objective.x)
+    is_once = length(sum(later)) < 1e-3 * length(first)
+    if not (is_once and objective.value(objective.start + first) > seen.values[0]):
+        return None
+    return nothing_to_gain(case) or Finding("unknown", sentences.projected())
+
+
 def held_by_weight_decay(case: Evidence) -> Finding | None:
     """The optimizer pulls x towards 0, and that pull matches or beats the gradient's."""
     seen, end, landscape = case.seen, case.end, case.landscape
@@ -37,7 +53,8 @@ def held_by_weight_decay(case: Evidence) -> Finding | None:
     gap = seen.values[-1] - case.trials.lowest
     if seen.noise > 0.1 * gap or case.is_stalled:  # then something else keeps it away
         return None
-    pull, gains = _move_without_gradient(case), abs(slope * (landscape.best.x - end))
+    pull = max(_moves_without_gradient(case, as_point(case.run.x)), key=length)
+    gains = abs(slope * (landscape.best.x - end))
     if pull @ end >= -0.3 * length(pull) * length(end) or gains[pull == 0].sum() > gains.sum() / 2:
         return None
     # A schedule that has run out would look the same, but it starts again in a new run.
@@ -49,17 +66,28 @@ def held_by_weight_decay(case: Evidence) -> Finding | None:
     return Finding("unknown", sentences.weight_decay()) if is_balanced or goes_on else None
 
 
+def held_at_the_best_rate(case: Evidence) -> Finding | None:
+    """A slow run is not the rate's fault, if weight decay leaves most of the gap at any rate."""
+    if case.method.is_plain_sgd or (better := case.remedies.rate) is None:
+        return None
+    if not 2 * better.level > case.trials.users_level + case.trials.lowest:
+        return None
+    return held_by_weight_decay(Evidence(better.setup.task, better.setup.method, better.run))
+
+
 @pure
 def _level_ground(x: Point) -> Array:
     return 0 * flatten(x, xp=jnp).sum()
 
 
-def _move_without_gradient(case: Evidence) -> Vector:
-    """The optimizer's fifth step on level ground, by when a warm-up has begun."""
-    if case.method.searches(case.objective.x):
-        return 0 * case.end
-    path = run_method(as_task(_level_ground, as_point(case.run.x), steps=5), case.method).flat_path
-    return np.asarray(np.nan_to_num(path[-1] - path[max(0, len(path) - 2)]))
+def _moves_without_gradient(case: Evidence, start: Point) -> Vector:
+    """The optimizer's first five moves on level ground, by when a warm-up has begun."""
+    moves = np.zeros((5, case.end.size), case.end.dtype)
+    if not case.method.searches(start):
+        with contextlib.suppress(Exception):  # a user's method may divide by the gradient
+            path = run_method(as_task(_level_ground, start, steps=5), case.method).flat_path
+            moves[: len(path) - 1] = np.nan_to_num(np.diff(path, axis=0))
+    return moves
 
 
 def held_back(case: Evidence) -> Finding | None:

@@ -5,6 +5,7 @@ import numpy as np
 from gdjax.diagnosis import sentences
 from gdjax.diagnosis.evidence import Evidence, Finding
 from gdjax.diagnosis.symptoms import level
+from gdjax.objective.hessian import Hessians
 from gdjax.points import as_point
 from gdjax.reference import layers
 from gdjax.reference.landscape import Bottom
@@ -113,7 +114,7 @@ def stuck_network(case: Evidence) -> Finding | None:
         return None
     start, end = case.objective.x, as_point(case.run.x)
     if not case.landscape.is_network:
-        return _symmetric_vector(case)
+        return _interchangeable_parts(case) or _symmetric_vector(case)
     silent = [
         name
         for name in layers.silent_leaves(end, case.objective.gradient(case.end))
@@ -142,6 +143,27 @@ def stuck_network(case: Evidence) -> Finding | None:
     if is_large and case.trials.cures(case.remedies.new_start, share=0.35):
         return Finding("plateau", sentences.saturated(leaf, gain, silent), case.remedies.new_start)
     return None
+
+
+def _interchangeable_parts(case: Evidence) -> Finding | None:
+    """The run came to rest with parameters still equal, and f is the same if they change places."""
+    assert case.landscape is not None
+    objective, end, norms = case.objective, case.end, case.seen.norms
+    if not (case.landscape.is_dense and norms[-1] < 0.02 * norms.max() and case.is_stalled):
+        return None
+    twins = objective.start[:, None] == objective.start
+    for trait in (end, Hessians(objective).dense(end).diagonal()):
+        twins &= abs(trait[:, None] - trait) <= objective.eps**0.4 * abs(trait).max()
+    places = np.arange(end.size)
+    following = np.array([(i + 1 + np.roll(twins[i], -i - 1).argmax()) % end.size for i in places])
+    best = case.landscape.best.x
+    if not abs(best[following] - best).max() > 0.01 * abs(best - end).max():
+        return None
+    apart = np.where(following != places, best, end)
+    value, swapped = objective.value(apart), objective.value(apart[following])
+    if not abs(swapped - value) <= 1e-4 * (case.seen.values[-1] - case.landscape.best.value):
+        return None
+    return Finding("symmetry", sentences.copies(), case.mend(case.remedies, "new_start"))
 
 
 def _symmetric_vector(case: Evidence) -> Finding | None:

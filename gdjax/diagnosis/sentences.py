@@ -147,6 +147,14 @@ def symmetry(leaves: Sequence[str]) -> str:
     )
 
 
+def copies() -> str:
+    return say(
+        "Some parameters start as copies of each other, like identical components of a mixture, "
+        "and f treats them alike. Copies get the same gradient, so they stay copies, though the "
+        "best point needs them to differ. Start them at different values."
+    )
+
+
 def overfitting(run: Run, best: int) -> str:
     held_out = heights(run, validation=True) * (-1 if run.maximize else 1)
     return say(
@@ -313,6 +321,14 @@ def ended_within_bounds(note: str) -> str:
         "solved its problem, since the search for a best value here ignores them."
     )
     return f"{text} {note}"
+
+
+def projected() -> str:
+    return say(
+        "The method moves the start even with no gradient, as a projection onto constraints does, "
+        "and that raised f. It may well have solved its problem, since the search for a best "
+        "value here ignores constraints."
+    )
 
 
 def other_valley() -> str:

@@ -216,7 +216,9 @@ class Landscape:
         extreme |= run.gradient_norms[-1] > run.gradient_norms[0] / self.objective.eps**0.6 > 0
         early, middle, late = values[[len(values) // 3, 2 * len(values) // 3, -1]]
         beyond = 2 * run.flat_path[-1] - run.flat_path[0]
-        at_rest = run.note and run.status == "converged" and not self.objective.value(beyond) < late
+        norms = run.gradient_norms  # from a plateau, the slope first grows and only then vanishes
+        is_level = run.status == "converged" or norms[-1] < 1e-6 * norms.max()
+        at_rest = run.note and is_level and not self.objective.value(beyond) < late
         return bool(extreme and middle - late > (early - middle) / 10 and not at_rest)
 
     def _way_down(self, x: Vector, value: float, hessian: Vector | None) -> Vector | None:
