@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdjax.curvature import Curvature
-from gdjax.diagnosis.reference import Bottom, Landscape
 from gdjax.diagnosis.symptoms import heights
 from gdjax.diagnosis.trials import Trial
 from gdjax.messages import counted_steps, say
+from gdjax.reference.landscape import Bottom, Landscape
 from gdjax.run import FitRun, Run
 
 
@@ -144,6 +144,14 @@ def symmetry(leaves: Sequence[str]) -> str:
         "they stay copies, and a layer can learn no more than one unit could. Start from random "
         "weights.",
         leaves=_listed(leaves),
+    )
+
+
+def copies() -> str:
+    return say(
+        "Some parameters start as copies of each other, like identical components of a mixture, "
+        "and f treats them alike. Copies get the same gradient, so they stay copies, though the "
+        "best point needs them to differ. Start them at different values."
     )
 
 
@@ -313,6 +321,14 @@ def ended_within_bounds(note: str) -> str:
         "solved its problem, since the search for a best value here ignores them."
     )
     return f"{text} {note}"
+
+
+def projected() -> str:
+    return say(
+        "The method moves the start even with no gradient, as a projection onto constraints does, "
+        "and that raised f. It may well have solved its problem, since the search for a best "
+        "value here ignores constraints."
+    )
 
 
 def other_valley() -> str:
