@@ -15,6 +15,8 @@ CpuOptions = tuple[tuple[str, Hashable], ...]  # for the compiler, as names and 
 CACHED_PROGRAMS = 96
 # It compiles a quarter sooner, and fuses no multiply with an add, so it rounds as Python does.
 UNOPTIMISED: CpuOptions = (("xla_backend_optimization_level", 0),)
+if jax.__version_info__ < (0, 11):  # these still have XLA's older code generator, which is quicker
+    UNOPTIMISED += (("xla_cpu_use_fusion_emitters", False),)
 # Keeps numbers under 2.2e-308, as Python does, where XLA would flush them to 0.
 # The compiler has no way to ask whether it knows an option, so the version decides.
 _CPU_OPTIONS: CpuOptions = (("xla_cpu_ftz", False),) if jax.__version_info__ >= (0, 10) else ()
