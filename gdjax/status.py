@@ -5,7 +5,6 @@ Nothing here depends on the units of f. It works on many runs at once, on the ho
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from gdjax._types import Array, Function, Vector
@@ -97,11 +96,12 @@ def _default_tolerance(
     share = _LEFT_TO_GO * reached[rows, None]
     slopes = gradients(x)
     heading = xp.where((slopes != 0).any(axis=1, keepdims=True), slopes, start - x)
-    heading = heading / xp.maximum(abs(heading).max(axis=1, keepdims=True), jnp.finfo(x.dtype).tiny)
+    heading = _scaled_to_one(heading, xp)
     heading = heading / xp.sqrt(xp.maximum((heading**2).sum(axis=1, keepdims=True), eps))
     # One move follows the gradient. The other moves every component, each by its own measure.
     reach = share * distance + (abs(heading) * rounding).sum(axis=1, keepdims=True)
-    along = abs(((gradients(x - reach * heading) - slopes) * heading).sum(axis=1))
+    turn = gradients(x - reach * heading) - slopes
+    along = abs((turn * heading).sum(axis=1))
     reach = share * xp.minimum(distance, xp.maximum(travel, size)) + rounding
     change = gradients(x - reach * xp.sign(slopes)) - slopes
     matters = abs(slopes) > 1000 * eps * last_norm[:, None]
@@ -119,11 +119,19 @@ def _default_tolerance(
     probe = x, trend[:, -1:], slopes, change, reach, length
     if xp is not np:
         return xp.fmin(found, last_norm * _valley_margin(gradients, eps, xp, *probe))
-    if x.shape[1] > 1 and (passed := np.flatnonzero(last_norm <= found)).size:
+    # A gradient that only changes its length, as on a round bowl, points straight at its 0.
+    shares = turn / slopes
+    is_straight = (abs(shares - shares[:, :1]) <= 8 * eps * abs(shares)).all(axis=1)
+    if (passed := np.flatnonzero((last_norm <= found) & ~is_straight)).size:
         margin = _valley_margin(gradients, eps, np, *(part[passed] for part in probe))
         found[passed] = np.fmin(found[passed], last_norm[passed] * margin)
     tolerance[rows] = found
     return tolerance
+
+
+def _scaled_to_one(rows: Array, xp: Any) -> Array:
+    largest = abs(rows).max(axis=1, keepdims=True)
+    return rows / (largest + (largest == 0))
 
 
 def _valley_margin(gradients: Function, eps: float, xp: Any, *probe: Array) -> Array:
@@ -134,21 +142,22 @@ def _valley_margin(gradients: Function, eps: float, xp: Any, *probe: Array) -> A
     the direction that is conjugate to the move, as in the method of conjugate gradients.
     """
     x, value, slopes, change, reach, length = probe
+    moved = change != 0
 
     def total(terms: Array) -> Array:
-        return xp.where(change != 0, terms, 0).sum(axis=1, keepdims=True)
+        return terms.sum(axis=1, keepdims=True, where=moved)
 
     to_go = slopes / change  # how many such moves each component asks for
-    spread = to_go - total(to_go) / total(xp.ones_like(x))
+    spread = to_go - total(to_go) / total(moved)
     noise = 8 * eps * (total(abs(to_go)) + total(abs(change * x)) / total(abs(change * reach)))
-    floor = xp.where(change != 0, spread / change * total(abs(change)), 0)
-    floor = floor / xp.maximum(abs(floor).max(axis=1, keepdims=True), jnp.finfo(x.dtype).tiny)
+    is_clear = total(abs(spread)) > noise
+    if xp is np and not is_clear.any():
+        return np.full(len(x), np.inf)
+    floor = _scaled_to_one(xp.where(moved, spread / change * total(abs(change)), 0), xp)
     slope = total(slopes * floor)
     # Finite differences find a slope of about this size even on level ground.
     faint = 1e-11 * abs(value) / xp.maximum(abs(x).max(axis=1, keepdims=True), 1)
-    is_clear = (total(abs(spread)) > noise) & (abs(slope) > faint)
-    if xp is np and not is_clear.any():
-        return np.full(len(x), np.inf)
+    is_clear &= abs(slope) > faint
     move = xp.where(is_clear, length * floor, 0).astype(x.dtype)
     margin = 100 * abs(total((gradients(x - move) - slopes) * floor) / slope)
     return xp.where(is_clear & (margin < 1), margin, np.inf)[:, 0]

@@ -1,6 +1,7 @@
 """Small questions about a jaxpr, which is JAX's record of the operations in a function."""
 
 import importlib.util
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +16,7 @@ _LIBRARIES = tuple(
 
 
 def size_of(atom: core.Var | core.Literal) -> int:
-    return int(getattr(atom.aval, "size", 1))
+    return math.prod(getattr(atom.aval, "shape", ()))
 
 
 def without_constants(program: Any) -> core.Jaxpr:

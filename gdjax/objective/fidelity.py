@@ -1,8 +1,8 @@
 """Checks that a faster way to get a function's results has not changed what it means."""
 
 import dis
+import functools
 import types
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,10 +12,21 @@ from gdjax.objective.state import Reach
 _SEES_THE_TYPE = {"isinstance", "type", "hasattr", "sort", "fill"}
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in code.co_consts:
-        yield from _instructions(inner) if isinstance(inner, types.CodeType) else ()
+_CALLS_AND_LOOPS = {op for name, op in dis.opmap.items() if "CALL" in name or "BACKWARD" in name}
+
+
+@functools.lru_cache(maxsize=256)
+def _instructions(code: types.CodeType) -> list[dis.Instruction]:
+    inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
+    return [*dis.get_instructions(code), *(step for item in inner for step in _instructions(item))]
+
+
+def is_short_arithmetic(function: Function, most: int) -> bool:
+    """Whether its code calls nothing, has no loop, and holds at most `most` operations."""
+    operations = function.__code__.co_code[::2] if isinstance(function, types.FunctionType) else b""
+    return 0 < operations.count(dis.opmap["BINARY_OP"]) <= most and _CALLS_AND_LOOPS.isdisjoint(
+        operations
+    )
 
 
 def may_change_when_traced(reach: Reach) -> bool:

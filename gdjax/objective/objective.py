@@ -199,7 +199,11 @@ class Objective:
         if self._calls * per_gradient > _CALLS_THAT_REPAY_COMPILING:
             return True
         in_python = (part for part in self._functions if part.is_users and not part.reach.uses_jax)
-        return all(part.scalar_operations <= MOST_SCALAR_OPERATIONS for part in in_python)
+        return all(
+            fidelity.is_short_arithmetic(part.function, MOST_SCALAR_OPERATIONS)
+            or part.scalar_operations <= MOST_SCALAR_OPERATIONS
+            for part in in_python
+        )
 
     def _trace(self, *rows: Array) -> Traced | None:
         snapshots = []
