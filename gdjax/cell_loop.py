@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import bind_compiled
+from gdjax._runtime.compiling import ONE_CORE, bind_compiled
 from gdjax._runtime.devices import gathered, spread
 from gdjax._runtime.scalarizing import (
     MOST_NUMBERS,
@@ -25,10 +25,7 @@ from gdjax.status import goes_on
 
 Settings = dict[str, Vector]  # one entry for each cell; under "x0", a flat start
 # Long rows suit the widest instructions, and the chunks keep every core busy already.
-_FOR_ROWS = (
-    ("xla_cpu_prefer_vector_width", 512),
-    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
-)
+_FOR_ROWS = (("xla_cpu_prefer_vector_width", 512), *ONE_CORE)
 
 
 def suits_scalars(plan: Plan, cells: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import UNOPTIMISED, bind_compiled
+from gdjax._runtime.compiling import ONE_CORE, UNOPTIMISED, bind_compiled
 from gdjax._runtime.powers import skipping_vanished_powers
 from gdjax._runtime.tracing import CALLBACK_WORK
 from gdjax._types import Array, Function, Point, Vector
@@ -98,7 +98,7 @@ class Scans:
             done += len(rows)
             yield first, rows, False
         length = _scan_length(task, plan, long=True)
-        later = bind_compiled(_later_steps, plan, scan=self._scan, steps=length)
+        later = bind_compiled(_later_steps, plan, ONE_CORE, scan=self._scan, steps=length)
         while done <= task.steps:
             began = time.perf_counter()
             state, rows, going = later(state, self._tol)

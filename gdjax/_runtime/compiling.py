@@ -13,6 +13,7 @@ from gdjax._types import Function
 CpuOptions = tuple[tuple[str, Hashable], ...]  # for the compiler, as names and values
 
 CACHED_PROGRAMS = 96
+ONE_CORE: CpuOptions = (("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),)
 # It compiles a quarter sooner, and fuses no multiply with an add, so it rounds as Python does.
 UNOPTIMISED: CpuOptions = (("xla_backend_optimization_level", 0),)
 if jax.__version_info__ < (0, 11):  # these still have XLA's older code generator, which is quicker
