@@ -85,7 +85,7 @@ class Traced(NamedTuple):
 def read_value(result: Any, _: Point) -> Array:
     return (
         np.float64(result)
-        if type(result) is float and CONFIG.jax_enable_x64
+        if type(result) in (float, np.float64) and CONFIG.jax_enable_x64
         else require_scalar(result)
     )
 
