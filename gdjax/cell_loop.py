@@ -9,6 +9,7 @@ import numpy as np
 
 from gdjax._runtime.compiling import ONE_CORE, bind_compiled
 from gdjax._runtime.devices import gathered, spread
+from gdjax._runtime.rounding import call_unfused
 from gdjax._runtime.scalarizing import (
     MOST_NUMBERS,
     call_on_scalars,
@@ -98,7 +99,11 @@ def _advance_cells(
     cells = _on_axes(cells, axes)
     if by_scalars:
         cells = jax.vmap(taken_apart, (axes,), axes)(cells)
-    each = functools.partial(call_on_scalars, one) if by_scalars else one
+    each: Function = one
+    if by_scalars:
+        each = functools.partial(call_on_scalars, one)
+    elif plan.stage.objective.is_small and not plan.batch_stages:
+        each = functools.partial(call_unfused, one)  # so that a cell rounds as `descend` does
     all_cells = jax.vmap(each, (None, 0, 0, axes), axes)
     cells = jax.lax.fori_loop(
         first, until, lambda count, cell: all_cells(count, settings, tolerance, cell), cells

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import ONE_CORE, UNOPTIMISED, bind_compiled
+from gdjax._runtime.compiling import OLDER_GENERATOR, ONE_CORE, UNOPTIMISED, bind_compiled
 from gdjax._runtime.powers import skipping_vanished_powers
 from gdjax._runtime.tracing import CALLBACK_WORK
 from gdjax._types import Array, Function, Point, Vector
@@ -82,7 +82,7 @@ class Scans:
         self._is_small = is_small and _scan_length(task, plan, long=False) > 1
         self._is_long = task.steps >= _SHORT_RUN and not self._is_small
         self.length = _scan_length(task, plan, self._is_long)
-        options = UNOPTIMISED * self._is_small
+        options = UNOPTIMISED + OLDER_GENERATOR if self._is_small else ()
         self._first = bind_compiled(_first_steps, plan, options, scan=scan, steps=self.length)
         self._memory = first_memory(plan.stage.update, task.objective.x)
         self.compile_seconds = 0.0

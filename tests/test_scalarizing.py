@@ -1,5 +1,7 @@
 """A step that is written out number by number computes what it does on whole arrays."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,6 +48,26 @@ def test_values_and_gradients_are_those_of_jax(name, dtype):
         assert ours.dtype == theirs.dtype
         margin = 1000 * np.finfo(dtype).eps
         np.testing.assert_allclose(ours, theirs, rtol=margin, atol=margin)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_those_of_the_math_module(name):
+    draws = np.random.default_rng(0)
+    angles = np.concatenate(
+        [
+            draws.choice([-1, 1], 20_000) * 10 ** draws.uniform(-20, 15, 20_000),
+            draws.uniform(-7, 7, 5000),
+            np.arange(-500, 500) * np.pi / 4,
+        ]
+    )
+    each = jax.jit(
+        jax.vmap(lambda a: put_together(call_on_scalars(getattr(jnp, name), taken_apart(a))))
+    )
+    exact = np.array(list(map(getattr(math, name), angles)))
+    np.testing.assert_allclose(each(angles), exact, rtol=0, atol=3e-16)
+    small = abs(angles) < 7  # near a zero, the few digits that are left are right too
+    np.testing.assert_allclose(each(angles[small]), exact[small], rtol=5e-16)
+    assert (abs(each(np.geomspace(1e15, 1e308, 999))) <= 1).all()
 
 
 def test_a_sine_keeps_its_zeros_and_nans():

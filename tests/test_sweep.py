@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -240,3 +241,15 @@ assert abs(grid.x[0, 0] / (3 * 0.9998**1000) - 1) < 1e-9"""
 def test_bad_input(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gd.sweep(bowl, START, **arguments)
+
+
+@pytest.mark.skipif(
+    jax.default_backend() != "cpu" or jax.__version_info__ < (0, 12), reason="others may fuse"
+)
+def test_the_cells_of_a_small_function_round_as_python_does():
+    def gradient(v):
+        return [2.3 * v[0] * (v[0] * v[0] - 1) + 0.1 * v[1], 1.1 * v[1] + 0.1 * v[0]]
+
+    sizes = -np.linspace(0.5, 0.75, 7)  # chaotic, so that one other rounding would show
+    grid = gd.sweep("x + y", [0.3, 0.1], gradient=gradient, over={"step_size": sizes})
+    assert grid.x.tolist() == [python_path([0.3, 0.1], s, 1000, gradient)[-1] for s in sizes]

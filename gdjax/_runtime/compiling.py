@@ -14,10 +14,12 @@ CpuOptions = tuple[tuple[str, Hashable], ...]  # for the compiler, as names and 
 
 CACHED_PROGRAMS = 96
 ONE_CORE: CpuOptions = (("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),)
-# It compiles a quarter sooner, and fuses no multiply with an add, so it rounds as Python does.
+# It compiles a quarter sooner. It also rounds as Python does, since it seldom fuses operations.
 UNOPTIMISED: CpuOptions = (("xla_backend_optimization_level", 0),)
-if jax.__version_info__ < (0, 11):  # these still have XLA's older code generator, which is quicker
-    UNOPTIMISED += (("xla_cpu_use_fusion_emitters", False),)
+# XLA's older code generator, where there still is one, compiles a small loop a third sooner.
+OLDER_GENERATOR: CpuOptions = (("xla_cpu_use_fusion_emitters", False),) * (
+    jax.__version_info__ < (0, 11)
+)
 # Keeps numbers under 2.2e-308, as Python does, where XLA would flush them to 0.
 # The compiler has no way to ask whether it knows an option, so the version decides.
 _CPU_OPTIONS: CpuOptions = (("xla_cpu_ftz", False),) if jax.__version_info__ >= (0, 10) else ()

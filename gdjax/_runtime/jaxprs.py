@@ -2,11 +2,14 @@
 
 import importlib.util
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+import jax
 from jax.extend import core
+
+from gdjax._types import Function
 
 _LIBRARIES = tuple(
     f"{Path(spec.origin).parent}{Path('/')}"
@@ -37,6 +40,12 @@ def all_equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
         yield equation
         for inner in inner_jaxprs(equation):
             yield from all_equations(inner)
+
+
+def as_equation(function: Function, inputs: Sequence[Any], outputs: Sequence[core.Var]) -> Any:
+    """One operation that computes `outputs` from `inputs`, to put into another program."""
+    traced = jax.make_jaxpr(jax.jit(function))(*(atom.aval for atom in inputs))
+    return traced.jaxpr.eqns[0].replace(invars=inputs, outvars=outputs)
 
 
 def source_of(jaxpr: Any) -> str:

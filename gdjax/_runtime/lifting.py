@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from gdjax._runtime.jaxprs import as_equation
 from gdjax._types import Array
 
 Atom = core.Var | core.Literal
@@ -145,9 +146,7 @@ def _lift_scan(equation: Equation, lift_inner: LiftInner) -> Equation:
 
         return jax.lax.scan(one, list(inputs[end - carried : end]), list(inputs[end:]), **settings)
 
-    # Under jit the new scan is one operation, however many JAX takes to set it up.
-    whole = jax.make_jaxpr(jax.jit(scan))(*(atom.aval for atom in operands)).jaxpr.eqns[0]
-    return whole.replace(invars=operands, outvars=equation.outvars)
+    return as_equation(scan, operands, equation.outvars)
 
 
 _CONTROL_FLOW = {

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from gdjax._runtime.jaxprs import as_equation
 from gdjax._runtime.tracing import Snapshot
 from gdjax._types import Array
 
@@ -28,9 +29,7 @@ def _rewritten(snapshot: Snapshot) -> Snapshot:
         if name == "pow" and on_numbers:
             powers[id(equation.outvars[0])] = operands
         elif name == "sub" and on_numbers and (power := powers.get(id(operands[1]))):
-            operands = [operands[0], *power]
-            traced = jax.make_jaxpr(jax.jit(_one_minus_power))(*(a.aval for a in operands))
-            equation = traced.jaxpr.eqns[0].replace(invars=operands, outvars=equation.outvars)
+            equation = as_equation(_one_minus_power, [operands[0], *power], equation.outvars)
         equations.append(equation)
     program = copy.copy(snapshot.program)
     program.jaxpr = jaxpr.replace(eqns=equations)

@@ -22,9 +22,10 @@ def sine(angle: Array, quarter_turns: int = 0) -> Array:
     rest = angle - high * _HEAD - low * _HEAD - high * _TAIL - low * _TAIL - quarters * _BEYOND
     rest = jnp.where(abs(rest) > 1, jnp.sign(rest), rest)
     quadrant = low + quarter_turns - 4 * jnp.floor((low + quarter_turns) / 4)
-    is_cosine, series = abs(quadrant - 2) == 1, 0.0
+    is_cosine, series = abs(quadrant - 2) == 1, jnp.zeros_like(rest)
     for n in range(16, 0, -2):  # Taylor's series, for the cosine or the sine of the rest
         term = jnp.where(is_cosine, 1 / math.factorial(n), 1 / math.factorial(n + 1))
         series = rest * rest * (term - series)
     first = jnp.where(is_cosine, 1, rest)
-    return jnp.where(quadrant < 2, 1, -1) * (first - first * series)
+    value = jnp.where(quadrant < 2, 1, -1) * (first - first * series)
+    return value if quarter_turns else jnp.where(angle == 0, angle, value)  # -0.0 keeps its sign
