@@ -11,6 +11,14 @@ _HEAD = math.floor(math.pi / 2 * _HALF) / _HALF
 _TAIL, _BEYOND = math.pi / 2 - _HEAD, math.cos(math.pi / 2)  # the three add up to π/2
 
 
+def _series(square: Array, first: int) -> Array:
+    """Part of Taylor's series: 1/first! - square/(first + 2)! + ..."""
+    total = 0.0
+    for n in range(first + 14, first - 1, -2):
+        total = 1 / math.factorial(n) - square * total
+    return total
+
+
 def sine(angle: Array, quarter_turns: int = 0) -> Array:
     """sin(angle + quarter_turns · π/2), right to 3e-16.
 
@@ -20,12 +28,10 @@ def sine(angle: Array, quarter_turns: int = 0) -> Array:
     high = jnp.rint(quarters / _HALF) * _HALF
     low = quarters - high
     rest = angle - high * _HEAD - low * _HEAD - high * _TAIL - low * _TAIL - quarters * _BEYOND
-    rest = jnp.where(abs(rest) > 1, jnp.sign(rest), rest)
-    quadrant = low + quarter_turns - 4 * jnp.floor((low + quarter_turns) / 4)
-    is_cosine, series = abs(quadrant - 2) == 1, jnp.zeros_like(rest)
-    for n in range(16, 0, -2):  # Taylor's series, for the cosine or the sine of the rest
-        term = jnp.where(is_cosine, 1 / math.factorial(n), 1 / math.factorial(n + 1))
-        series = rest * rest * (term - series)
-    first = jnp.where(is_cosine, 1, rest)
-    value = jnp.where(quadrant < 2, 1, -1) * (first - first * series)
+    rest = jnp.where(rest < -1, -1, jnp.where(rest > 1, 1, rest))
+    square, turns = rest * rest, (low + quarter_turns) / 4
+    turns = turns - jnp.floor(turns)
+    near_zero, near_peak = rest - rest * square * _series(square, 3), 1 - square * _series(square, 2)
+    value = jnp.where(abs(turns - 0.5) == 0.25, near_peak, near_zero)
+    value = jnp.where(turns < 0.5, value, -value)
     return value if quarter_turns else jnp.where(angle == 0, angle, value)  # -0.0 keeps its sign
