@@ -31,7 +31,10 @@ def sine(angle: Array, quarter_turns: int = 0) -> Array:
     rest = jnp.where(rest < -1, -1, jnp.where(rest > 1, 1, rest))
     square, turns = rest * rest, (low + quarter_turns) / 4
     turns = turns - jnp.floor(turns)
-    near_zero, near_peak = rest - rest * square * _series(square, 3), 1 - square * _series(square, 2)
+    near_zero, near_peak = (
+        rest - rest * square * _series(square, 3),
+        1 - square * _series(square, 2),
+    )
     value = jnp.where(abs(turns - 0.5) == 0.25, near_peak, near_zero)
     value = jnp.where(turns < 0.5, value, -value)
     return value if quarter_turns else jnp.where(angle == 0, angle, value)  # -0.0 keeps its sign
