@@ -37,7 +37,7 @@ def new_function(edit):
 
 
 def new_bowl(edit):
-    """A verdict of "converged" takes gradients of its own, and so a second compile."""
+    """A verdict of "converged" takes gradients of its own."""
     ripple = new_function(edit)
     return lambda x: x @ x + ripple(x) / 1000
 
@@ -68,6 +68,10 @@ def vmapped(f, sizes):
     return jax.jit(jax.vmap(one))(sizes)
 
 
+def _descend(f, optimizer, steps=1000):
+    return gd.descend(f, START, optimizer=optimizer, steps=steps)
+
+
 def descend():
     edits = {
         "a number in f changes": (lambda i: (rosenbrock(i), optax.adam(0.01)), 10),
@@ -82,7 +86,7 @@ def descend():
     for name, (make, target) in edits.items():
         yield against(
             f"1,000 Adam steps, {name}",
-            lambda i, make=make: gd.descend(make(i)[0], START, optimizer=make(i)[1]),
+            lambda i, make=make: _descend(*make(i)),
             "jit(scan)",
             lambda i, make=make: scan(*make(i))(START),
             target,
@@ -94,10 +98,24 @@ def descend():
         lambda i: scan(rosenbrock(i), optax.adam(0.01))(START),
         1,
     )
+    yield against(
+        "1,000 plain steps, a new function",
+        lambda i: gd.descend(new_function(i), START, step_size=-1e-4),
+        "jit(scan)",
+        lambda i: scan(new_function(i), optax.sgd(1e-4))(START),
+        None,
+    )
+    yield against(
+        "1,000,000 Adam steps, a number in f changes",
+        lambda i: _descend(rosenbrock(i), optax.adam(0.001), 10**6),
+        "jit(scan)",
+        lambda i: scan(rosenbrock(i), optax.adam(0.001), 10**6)(START),
+        None,
+    )
     kept = scan(rosenbrock(), optax.adam(0.001), 10**6)
     yield against(
         "1,000,000 Adam steps",
-        lambda _: gd.descend(rosenbrock(), START, optimizer=optax.adam(0.001), steps=10**6),
+        lambda _: _descend(rosenbrock(), optax.adam(0.001), 10**6),
         "jit(scan), compiled already",
         lambda _: kept(START),
         1,

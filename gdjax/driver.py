@@ -1,7 +1,7 @@
 """Drives one run: as short compiled scans where that is possible, and else as a Python loop.
 
 Between two scans the host stores the record, looks for the step at which the run ended, and gives
-Ctrl-C and the progress bar a turn. The scan itself has no branch, so a GPU never waits for it.
+Ctrl-C and the progress bar a turn. On a GPU the scan has no branch, so it never waits there.
 """
 
 import dataclasses
