@@ -103,7 +103,7 @@ def _advance_cells(
     if by_scalars:
         each = functools.partial(call_on_scalars, one)
     elif plan.stage.objective.is_small and not plan.batch_stages:
-        each = functools.partial(call_unfused, one)  # so that a cell rounds as `descend` does
+        each = functools.partial(call_unfused, one)  # as `descend` rounds its first steps
     all_cells = jax.vmap(each, (None, 0, 0, axes), axes)
     cells = jax.lax.fori_loop(
         first, until, lambda count, cell: all_cells(count, settings, tolerance, cell), cells

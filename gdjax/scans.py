@@ -1,8 +1,10 @@
 """Cuts one run into short compiled scans, and chooses how each of them is compiled."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -79,10 +81,10 @@ class Scans:
         self._scan, self._task, self._plan, self._tol = scan, task, plan, tol
         # The method has no say in this, so that optax.sgd always runs just as step_size does.
         is_small = plan.stage.objective.is_small and not plan.batch_stages
-        self._is_small = is_small and _scan_length(task, plan, long=False) > 1
-        self._is_long = task.steps >= _SHORT_RUN and not self._is_small
+        self._has_two_parts = is_small and _scan_length(task, plan, long=False) > 1
+        self._is_long = task.steps >= _SHORT_RUN and not self._has_two_parts
         self.length = _scan_length(task, plan, self._is_long)
-        options = UNOPTIMISED + OLDER_GENERATOR if self._is_small else ()
+        options = UNOPTIMISED + OLDER_GENERATOR if self._has_two_parts else ()
         self._first = bind_compiled(_first_steps, plan, options, scan=scan, steps=self.length)
         self._memory = first_memory(plan.stage.update, task.objective.x)
         self.compile_seconds = 0.0
@@ -91,30 +93,38 @@ class Scans:
         """Starts one scan after another. With each comes whether the run surely goes on."""
         task, plan, done = self._task, self._plan, 0
         state, orders = State(task.objective.x, self._memory), epoch_orders(task)
-        while done <= task.steps and (done < _SHORT_RUN or not self._is_small):
-            first, began = state.x, time.perf_counter()
-            state, rows = self._first(state, orders(self.length, self.length), np.False_)
-            self.compile_seconds += 0 if done else time.perf_counter() - began
+        while done <= task.steps and (done < _SHORT_RUN or not self._has_two_parts):
+            first, inputs = state.x, (state, orders(self.length, self.length), np.False_)
+            state, rows = self._first(*inputs) if done else self._compiling(self._first, *inputs)
             done += len(rows)
             yield first, rows, False
         length = _scan_length(task, plan, long=True)
         later = bind_compiled(_later_steps, plan, ONE_CORE, scan=self._scan, steps=length)
+        call: Function = functools.partial(self._compiling, later)
         while done <= task.steps:
-            began = time.perf_counter()
-            state, rows, going = later(state, self._tol)
-            self.compile_seconds += 0 if done > _SHORT_RUN else time.perf_counter() - began
+            (state, rows, going), call = call(state, self._tol), later
             done += len(rows)
             yield None, rows, going
+
+    def _compiling(self, call: Function, *inputs: object) -> Any:
+        """Makes a program's first call, whose time is put down to compiling."""
+        began = time.perf_counter()
+        result = call(*inputs)
+        self.compile_seconds += time.perf_counter() - began
+        return result
 
     def __iter__(self) -> Iterator[tuple[Point, Vector, bool]]:
         calls, left = self._calls(), self._task.steps + 1
         pending: tuple[Point, Array, Array] | None = next(calls)
         while pending is not None:
-            first, rows, going = pending
+            first, rows, surely_goes_on = pending
             pending = next(calls, None) if self._runs_ahead(self._task.steps + 1 - left) else None
             rows = np.asarray(rows)[:left]
             left -= len(rows)
-            if not going and not (going := goes_on(rows[:, 0], rows[:, 1], self._tol)).all():
+            if (
+                not surely_goes_on
+                and not (going := goes_on(rows[:, 0], rows[:, 1], self._tol)).all()
+            ):
                 rows, left = rows[: going.argmin() + 1], 0
             yield first, rows, not left
             pending = (pending or next(calls)) if left else None
@@ -123,7 +133,7 @@ class Scans:
         """Whether to start the next scan before this one's rows are read."""
         if self._plan.work >= CALLBACK_WORK:  # a callback would show the extra calls
             return False
-        if self._is_small:
+        if self._has_two_parts:
             return done >= _SHORT_RUN
         return done > 0 or bool(self._plan.batch_stages)
 

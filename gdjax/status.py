@@ -43,6 +43,17 @@ class Ending(NamedTuple):
     last_norm: Array
 
 
+class _Probe(NamedTuple):
+    """What a short move from the end of each run has shown."""
+
+    x: Array
+    value: Array
+    slopes: Array
+    change: Array  # of the slopes, over the move
+    reach: Array  # the move's size in each component
+    length: Array  # of the next move, along a valley's floor
+
+
 def judge(
     ending: Ending, tol: Array | None, gradients: Function | None, eps: float, xp: Any = np
 ) -> tuple[Array, Array]:
@@ -116,14 +127,14 @@ def _default_tolerance(
         xp.where(reached[rows], xp.minimum(tolerance[rows], allowed), tolerance[rows]),
     )
     length = _LEFT_TO_GO * distance + rounding.max(axis=1, keepdims=True)
-    probe = x, trend[:, -1:], slopes, change, reach, length
+    probe = _Probe(x, trend[:, -1:], slopes, change, reach, length)
     if xp is not np:
-        return xp.fmin(found, last_norm * _valley_margin(gradients, eps, xp, *probe))
+        return xp.fmin(found, last_norm * _valley_margin(gradients, eps, xp, probe))
     # A gradient that only changes its length, as on a round bowl, points straight at its 0.
     shares = turn / slopes
     is_straight = (abs(shares - shares[:, :1]) <= 8 * eps * abs(shares)).all(axis=1)
     if (passed := np.flatnonzero((last_norm <= found) & ~is_straight)).size:
-        margin = _valley_margin(gradients, eps, np, *(part[passed] for part in probe))
+        margin = _valley_margin(gradients, eps, np, _Probe(*(part[passed] for part in probe)))
         found[passed] = np.fmin(found[passed], last_norm[passed] * margin)
     tolerance[rows] = found
     return tolerance
@@ -134,7 +145,7 @@ def _scaled_to_one(rows: Array, xp: Any) -> Array:
     return rows / (largest + (largest == 0))
 
 
-def _valley_margin(gradients: Function, eps: float, xp: Any, *probe: Array) -> Array:
+def _valley_margin(gradients: Function, eps: float, xp: Any, probe: _Probe) -> Array:
     """Under 1 where x lies in a narrow valley whose floor slopes on, and otherwise infinite.
 
     Nearly every move climbs the valley's walls, and changes the gradient so much that its 0 seems
@@ -159,6 +170,7 @@ def _valley_margin(gradients: Function, eps: float, xp: Any, *probe: Array) -> A
     faint = 1e-11 * abs(value) / xp.maximum(abs(x).max(axis=1, keepdims=True), 1)
     is_clear &= abs(slope) > faint
     move = xp.where(is_clear, length * floor, 0).astype(x.dtype)
+    # The floor passes if its slope is on course to reach 0 within 100 such moves.
     margin = 100 * abs(total((gradients(x - move) - slopes) * floor) / slope)
     return xp.where(is_clear & (margin < 1), margin, np.inf)[:, 0]
 

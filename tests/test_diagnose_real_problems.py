@@ -353,3 +353,50 @@ def test_projected_descent_from_outside_its_feasible_set(project, end):
     found = gd.diagnose("(x - 3)^2 + (y + 4)^2", np.array([3.0, -3.0]), optimizer=projected)
     assert found.run.x == pytest.approx(end)
     assert (found.cause, found.remedy, "projection" in found.explanation) == ("unknown", None, True)
+
+
+@pytest.mark.parametrize("start", [[1.5, 2.5], [0.0, 0.0], [-3.0, -1.0]])
+@pytest.mark.parametrize("rate", [0.01, 0.2])
+def test_a_method_that_leaves_x_out_of_its_update(start, rate):
+    def forgetful(x, f, gradient):
+        while True:
+            x = -rate * gradient(x)
+            yield x
+
+    found = gd.diagnose("(x - 1)^2 + 10(y - 2)^2", np.array(start), optimizer=forgetful, steps=200)
+    assert "each update replaces x" in found.explanation
+
+
+def test_dual_averaging_and_a_round_bowl_have_not_forgotten_x():
+    def averaging(x, f, gradient):
+        total = 0
+        while True:
+            total = total + gradient(x)
+            yield (x := -0.001 * total)
+
+    def plain(x, f, gradient):
+        while True:
+            yield (x := x - 0.001 * gradient(x))
+
+    for f, method in (("(x - 1)^2 + 10(y - 2)^2", averaging), ("x^2 + y^2", plain)):
+        found = gd.diagnose(f, np.array([3.0, 4.0]), optimizer=method, steps=50)
+        assert "replaces x" not in found.explanation
+
+
+def test_a_projection_that_sends_the_start_to_zero_has_not_forgotten_x():
+    def positive(x, f, gradient):
+        while True:
+            x = np.maximum(x - 0.05 * gradient(x), 0)
+            yield x
+
+    found = gd.diagnose("(x + 1)^2 + (y + 2)^2", np.array([-1.0, -1.5]), optimizer=positive)
+    assert "projection" in found.explanation
+
+
+def test_a_sweep_survives_a_function_that_refuses_points_which_no_cell_reached():
+    def f(x):
+        assert 0 <= x <= 10
+        return -math.exp(-((x - 9) ** 2) / 8) + 0.004 * math.sin(20 * x)
+
+    grid = gd.sweep(f, 5.03, over={"step_size": [-0.01, -0.1, -0.3]}, steps=10)
+    assert grid.values[grid.best_index] == grid.values.min()

@@ -285,3 +285,11 @@ def test_one_list_for_each_variable(f, rule, form):
     with pytest.raises(ValueError, match="one list for each variable"):
         gd.check_path(f, form([xs, ys]), **rule)
     assert gd.check_path(f, list(zip(xs, ys, strict=True)), **rule).ok
+
+
+def test_equal_components_are_not_taken_for_one_list_for_each_variable():
+    points = [np.ones(10) * (1 + 0.37 * i * i) for i in range(3)]
+    check = gd.check_path(lambda x: x @ x, points, step_size=-0.05)
+    assert not check.ok and "one list for each variable" not in check.hint
+    with pytest.raises(ValueError, match="at least 2"):
+        gd.check_path(lambda x: x @ x, [], step_size=-0.05)

@@ -17,8 +17,8 @@ ONE_CORE: CpuOptions = (("xla_disable_hlo_passes", "cpu-parallel-task-assigner")
 # It compiles a quarter sooner. It also rounds as Python does, since it seldom fuses operations.
 UNOPTIMISED: CpuOptions = (("xla_backend_optimization_level", 0),)
 # XLA's older code generator, where there still is one, compiles a small loop a third sooner.
-OLDER_GENERATOR: CpuOptions = (("xla_cpu_use_fusion_emitters", False),) * (
-    jax.__version_info__ < (0, 11)
+OLDER_GENERATOR: CpuOptions = (
+    (("xla_cpu_use_fusion_emitters", False),) if jax.__version_info__ < (0, 11) else ()
 )
 # Keeps numbers under 2.2e-308, as Python does, where XLA would flush them to 0.
 # The compiler has no way to ask whether it knows an option, so the version decides.

@@ -26,6 +26,7 @@ from gdjax.task import Task, as_task
 _LOOKS = (
     faults.bad_start,
     faults.wrong_gradient,
+    held.forgets_the_point,
     held.held_by_constraints,
     held.held_by_weight_decay,
     held.held_by_projection,

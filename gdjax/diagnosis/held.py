@@ -11,7 +11,8 @@ from gdjax.diagnosis import sentences
 from gdjax.diagnosis.evidence import Evidence, Finding
 from gdjax.diagnosis.resting import nothing_to_gain
 from gdjax.lesson import length, pure
-from gdjax.points import as_point, flatten
+from gdjax.methods.own import GeneratorMethod
+from gdjax.points import as_point, flatten, unflatten
 from gdjax.task import as_task
 
 
@@ -21,6 +22,23 @@ def held_by_constraints(case: Evidence) -> Finding | None:
     if not (is_bounded and case.run.note) or nothing_to_gain(case):
         return None
     return Finding("unknown", sentences.ended_within_bounds(case.run.note))
+
+
+def forgets_the_point(case: Evidence) -> Finding | None:
+    """Each point of the user's method is just a multiple of the gradient, with no x added."""
+    path = case.seen.path[:4]
+    if not isinstance(case.method, GeneratorMethod) or len(path) < 4:
+        return None
+    slopes = case.objective.gradients(path[:-1])
+    rate = (slopes * path[1:]).sum() / (slopes * slopes).sum()
+    if not np.allclose(path[1:], rate * slopes, rtol=1e-4, atol=0) or nothing_to_gain(case):
+        return None
+    # On a round bowl the right rule looks so too, but on level ground it stays put.
+    far = 1 + abs(case.objective.start)
+    for x in (far, -far):  # a projection can send one of these to 0, but not both
+        if (x + _moves_without_gradient(case, unflatten(x, case.objective.x))[0]).any():
+            return None
+    return Finding("unknown", sentences.forgotten_point())
 
 
 def held_by_projection(case: Evidence) -> Finding | None:

@@ -323,6 +323,13 @@ def ended_within_bounds(note: str) -> str:
     return f"{text} {note}"
 
 
+def forgotten_point() -> str:
+    return say(
+        "Where the gradient is 0, your method jumps to 0 instead of staying put. So each update "
+        "replaces x, where it should add a step to x, as in x = x - 0.01 * gradient(x)."
+    )
+
+
 def projected() -> str:
     return say(
         "The method moves the start even with no gradient, as a projection onto constraints does, "

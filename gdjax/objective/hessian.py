@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from gdjax._runtime.compiling import UNOPTIMISED, bind_compiled
+from gdjax._runtime.compiling import bind_compiled
 from gdjax._runtime.tracing import highest_precision
 from gdjax._types import Array, Vector
 from gdjax.objective import autodiff
@@ -70,7 +70,7 @@ class Hessians:
         # A small Hessian is always taken whole, so that one compiled program serves every use.
         width = min(most, x.size) if len(vectors) > 1 or x.size <= 32 else 1
         if width not in self._compiled:
-            self._compiled[width] = bind_compiled(_products, traced, UNOPTIMISED * traced.is_small)
+            self._compiled[width] = bind_compiled(_products, traced, traced.cpu_options)
         batches = (
             np.resize(vectors[i : i + width], (width, x.size))
             for i in range(0, len(vectors), width)

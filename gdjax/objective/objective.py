@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax._runtime.compiling import UNOPTIMISED, bind_compiled, call
+from gdjax._runtime.compiling import UNOPTIMISED, CpuOptions, bind_compiled, call
 from gdjax._runtime.devices import usable_devices
 from gdjax._runtime.tracing import Snapshot, snapshot, under_transformation
 from gdjax._types import Array, Function, Loss, Point, Rows, Vector
@@ -75,6 +75,10 @@ class Traced(NamedTuple):
             return False
         largest = max(part.program.largest_array for part in self if part is not None)
         return max(largest, count_components(self.value.program.inputs)) <= 12
+
+    @property
+    def cpu_options(self) -> CpuOptions:
+        return UNOPTIMISED if self.is_small else ()
 
     def flat(self, x: Array, *rows: Array) -> Array:
         """From a flat point to one vector: the value, then the gradient."""
@@ -233,7 +237,7 @@ class Objective:
         if shapes not in self._programs:
             traced = self.traced_on(rows) if rows else self.traced
             self._programs[shapes] = traced and bind_compiled(
-                Traced.flat, traced, UNOPTIMISED * traced.is_small
+                Traced.flat, traced, traced.cpu_options
             )
         return self._programs[shapes]
 

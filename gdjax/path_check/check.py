@@ -60,7 +60,7 @@ def check_path(
     ('wrong', 'wrong_sign', 1)
     """
     method = None if step_size is None and optimizer is None else as_method(step_size, optimizer)
-    recording = read_points(points)
+    recording = read_points(points, _least_points(method))
     try:
         check = _check(f, recording, method, step_size, gradient, args)
     except (ValueError, TypeError) as error:
@@ -74,12 +74,18 @@ def check_path(
     return check._with(_about_transposing()) if turned.ok or check.mistake == "unknown" else check
 
 
+def _least_points(method: Method | None) -> int:
+    return 3 if method is None else 2
+
+
 def _transposed(
     f: Loss, recording: Recording, method: Method | None, args: object
 ) -> PathCheck | None:
     """The check of a few long rows read as columns, if they then show a rule or a known mistake."""
     rows, columns = recording.path.shape
-    if 1 < rows < min(columns, 10) and getattr(as_point(recording.example), "ndim", 0) == 1:
+    are_alike = (recording.path == recording.path[:, :1]).all()  # columns would then not move
+    is_vector = getattr(as_point(recording.example), "ndim", 0) == 1
+    if 1 < rows < min(columns, 10) and is_vector and not are_alike:
         with contextlib.suppress(Exception):  # f may not take such points
             check = _check(f, read_points(recording.path.T), method, None, None, args)
             return check if check.ok or check.mistake not in (None, "unknown") else None
@@ -101,7 +107,7 @@ def _check(
     gradient: Loss | None,
     args: object,
 ) -> PathCheck:
-    require_points(recording.given, 3 if method is None else 2)
+    require_points(recording.given, _least_points(method))
     objective = objective_for(f, recording, args=args)
     if objective.is_random:
         raise ValueError(

@@ -78,9 +78,10 @@ def require_points(given: list[Point], least: int) -> None:
         )
 
 
-def read_points(points: object) -> Recording:
+def read_points(points: object, needed: int = 1) -> Recording:
     given = _listed(points)
-    require_points(given, 1)
+    if not given:
+        require_points(given, needed)
     first = as_start(given[0], "points[0]")
     rows = []
     for index, point in enumerate(given):
