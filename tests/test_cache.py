@@ -263,3 +263,31 @@ def test_a_changed_number_compiles_nothing_and_is_never_stale(name, compilations
             x = x + updates
     assert count == [0]
     np.testing.assert_allclose(run.x, x, rtol=1e-7 if name == "schedule" else 1e-13)
+
+
+def _with_rule(kind, in_value, in_rule):
+    """f = Σ exp(in_value · x), whose own rule says that the slope is in_rule times the value."""
+    if kind == "jvp":
+        grow = jax.custom_jvp(lambda x: jnp.exp(in_value * x))
+        grow.defjvp(lambda x, t: (grow(*x), in_rule * grow(*x) * t[0]))
+    else:
+        grow = jax.custom_vjp(lambda x: jnp.exp(in_value * x))
+        grow.defvjp(lambda x: (grow(x),) * 2, lambda value, g: (in_rule * value * g,))
+    return lambda x: grow(x).sum()
+
+
+@pytest.mark.parametrize("kind", ["jvp", "vjp"])
+@pytest.mark.parametrize(("in_value", "in_rule"), [(1.3, 0.7), (0.4, 1.1), (0.6, 0.6)])
+def test_a_number_in_a_custom_derivative(kind, in_value, in_rule, compilations):
+    def results(f):
+        grid = gd.sweep(f, x, over={"step_size": [-0.1, -0.2]}, steps=1)
+        return gd.descend(f, x, step_size=-0.1, steps=1), grid.x[0], gd.curvature(f, x)
+
+    x = np.array([0.2, 0.9])
+    results(_with_rule(kind, 1.3, 1.1))
+    with compilations() as count:
+        run, cell, found = results(_with_rule(kind, in_value, in_rule))
+    grown = np.exp(in_value * x)
+    np.testing.assert_allclose(np.sort(found.eigenvalues), in_rule**2 * grown, rtol=1e-14)
+    np.testing.assert_allclose([run.x, cell], [x - 0.1 * in_rule * grown] * 2, rtol=1e-14)
+    assert (run.values[0], count) == (pytest.approx(grown.sum(), rel=1e-14), [0])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from gdjax._runtime.jaxprs import as_equation
+from gdjax._runtime.jaxprs import as_equation, is_library_code
 from gdjax._types import Array
 
 Atom = core.Var | core.Literal
@@ -74,8 +74,8 @@ def lift_constants(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[float], l
                 operands = [lifted(atom, name, i) for i, atom in enumerate(operands)]
                 results = [core.Var(variable.aval) for variable in equation.outvars]
                 new = equation.replace(invars=operands, outvars=results)
-                is_inner = name in _CONTROL_FLOW and not equation.effects
-                equations.append(_CONTROL_FLOW[name](new, lift_inner) if is_inner else new)
+                is_inner = name in _WITH_PROGRAMS and not equation.effects
+                equations.append(_WITH_PROGRAMS[name](new, lift_inner) if is_inner else new)
             names.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
@@ -149,8 +149,22 @@ def _lift_scan(equation: Equation, lift_inner: LiftInner) -> Equation:
     return as_equation(scan, operands, equation.outvars)
 
 
-_CONTROL_FLOW = {
+def _lift_custom_call(equation: Equation, lift_inner: LiftInner) -> Equation:
+    """Only the value's constants come out. Those of the rule do when a derivative is traced."""
+    if is_library_code(equation.params["call_jaxpr"]):
+        return equation
+    jaxpr, constants = lift_inner(equation.params["call_jaxpr"])
+    settings = equation.params | {
+        "call_jaxpr": core.ClosedJaxpr(jaxpr, []),
+        "num_consts": equation.params["num_consts"] + len(constants),
+    }
+    return equation.replace(invars=[*constants, *equation.invars], params=settings)
+
+
+_WITH_PROGRAMS = {
     "cond": _lift_cond,
+    "custom_jvp_call": _lift_custom_call,
+    "custom_vjp_call": _lift_custom_call,
     "while": _lift_while,
     "remat2": _lift_checkpoint,
     "scan": _lift_scan,

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from gdjax._runtime.compiling import bind_compiled
-from gdjax._runtime.tracing import highest_precision
-from gdjax._types import Array, Vector
+from gdjax._runtime.compiling import bind_compiled, call
+from gdjax._runtime.tracing import highest_precision, snapshot
+from gdjax._types import Array, Function, Vector
 from gdjax.objective import autodiff
 from gdjax.objective.objective import Objective, Traced
 from gdjax.points import flatten, unflatten
@@ -21,6 +21,15 @@ def _products(objective: Traced, x: Array, vectors: Array) -> Array:
     with highest_precision():
         slopes, pull_back = jax.vjp(lambda x: objective.flat(x)[1:], x)
         return jax.vmap(pull_back)(vectors.astype(slopes.dtype))[0]
+
+
+def _compiled_products(objective: Traced, x: Vector, width: int) -> Function:
+    if not any(part.program.hides_code for part in objective if part is not None):
+        return bind_compiled(_products, objective, objective.cpu_options)
+    # A custom derivative rule can change while the gradient's program does not, so trace it too.
+    vectors = jax.ShapeDtypeStruct((width, x.size), x.dtype)
+    products = snapshot(functools.partial(_products, objective), x, vectors)
+    return bind_compiled(call, products, objective.cpu_options)
 
 
 class Hessians:
@@ -69,13 +78,13 @@ class Hessians:
         most = max(1, 2**20 // max(traced.value.program.largest_array, x.size))
         # A small Hessian is always taken whole, so that one compiled program serves every use.
         width = min(most, x.size) if len(vectors) > 1 or x.size <= 32 else 1
-        if width not in self._compiled:
-            self._compiled[width] = bind_compiled(_products, traced, traced.cpu_options)
         batches = (
             np.resize(vectors[i : i + width], (width, x.size))
             for i in range(0, len(vectors), width)
         )
         try:
+            if width not in self._compiled:
+                self._compiled[width] = _compiled_products(traced, x, width)
             found = [
                 np.asarray(self._compiled[width](x, batch.astype(x.dtype)), float)
                 for batch in batches
