@@ -291,3 +291,19 @@ def test_a_number_in_a_custom_derivative(kind, in_value, in_rule, compilations):
     np.testing.assert_allclose(np.sort(found.eigenvalues), in_rule**2 * grown, rtol=1e-14)
     np.testing.assert_allclose([run.x, cell], [x - 0.1 * in_rule * grown] * 2, rtol=1e-14)
     assert (run.values[0], count) == (pytest.approx(grown.sum(), rel=1e-14), [0])
+
+
+@pytest.mark.parametrize("kind", ["defjvp", "defjvps", "defvjp"])
+@pytest.mark.parametrize("function", [jnp.floor, jnp.tanh, jax.nn.relu, jax.nn.softplus])
+def test_a_users_rule_on_one_of_jaxs_functions_is_never_stale(function, kind):
+    """Such as a straight-through estimator."""
+    for slope in (1.5, 2.5):
+        own = (jax.custom_vjp if kind == "defvjp" else jax.custom_jvp)(function)
+        rules = {
+            "defjvp": [lambda x, t, k=slope: (function(*x), k * t[0])],
+            "defjvps": [lambda t, *_, k=slope: k * t],
+            "defvjp": [lambda x: (function(x), None), lambda _, g, k=slope: (k * g,)],
+        }
+        getattr(own, kind)(*rules[kind])
+        run = gd.descend(lambda x, own=own: own(x).sum(), np.ones(2), step_size=-1, steps=1)
+        assert run.x.tolist() == [1 - slope] * 2

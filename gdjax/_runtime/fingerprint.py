@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from gdjax._runtime.jaxprs import is_library_code, source_of, without_constants
+from gdjax._runtime.jaxprs import has_library_rule, source_of, without_constants
 
 _PLAIN = (type(None), bool, int, str, np.dtype, enum.Enum, type, frozenset)
 _PLACEMENTS = ("Sharding", "Mesh", "UnspecifiedValue")
@@ -47,7 +47,7 @@ class Fingerprint:
             if equation.primitive.name in _CUSTOM_CALLS:
                 # JAX's own rules, such as relu's, never change, so their name stands for them.
                 inner = settings["call_jaxpr"]
-                self.hides_code |= not is_library_code(inner)
+                self.hides_code |= not has_library_rule(equation)
                 settings = {"call_jaxpr": inner, "rule": source_of(inner)}
             operands = tuple(map(name, equation.invars))
             lines.append((equation.primitive, equation.ctx, operands, self._setting(settings)))

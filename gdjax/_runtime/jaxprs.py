@@ -57,6 +57,18 @@ def is_library_code(jaxpr: core.Jaxpr) -> bool:
     return source_of(jaxpr).partition(" at ")[2].startswith(_LIBRARIES)
 
 
+def has_library_rule(call: core.JaxprEqn) -> bool:
+    """Whether a custom derivative is surely JAX's own. Users also put rules on JAX's functions."""
+    inner, rule = call.params["call_jaxpr"], call.params.get("jvp_jaxpr_fun") or call.params["bwd"]
+    if not (is_library_code(inner) and is_library_code(rule)):
+        return False
+    if "custom_derivatives" not in source_of(rule):
+        return True
+    # `defjvps` hides who wrote the rule. Of the functions that use it, only relu is common.
+    is_wrapped = any(e.primitive == call.primitive for e in all_equations(without_constants(inner)))
+    return source_of(inner).startswith("relu at") and not is_wrapped
+
+
 def holds_users_code(jaxpr: core.Jaxpr) -> bool:
     """Whether part of it may come from JAX's memory of a user's function, with old globals."""
     return any(

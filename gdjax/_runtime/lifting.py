@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from gdjax._runtime.jaxprs import as_equation, is_library_code
+from gdjax._runtime.jaxprs import as_equation, has_library_rule
 from gdjax._types import Array
 
 Atom = core.Var | core.Literal
@@ -151,7 +151,7 @@ def _lift_scan(equation: Equation, lift_inner: LiftInner) -> Equation:
 
 def _lift_custom_call(equation: Equation, lift_inner: LiftInner) -> Equation:
     """Only the value's constants come out. Those of the rule do when a derivative is traced."""
-    if is_library_code(equation.params["call_jaxpr"]):
+    if has_library_rule(equation):
         return equation
     jaxpr, constants = lift_inner(equation.params["call_jaxpr"])
     settings = equation.params | {
