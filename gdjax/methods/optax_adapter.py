@@ -84,9 +84,8 @@ class OptaxMethod(Method):
 
     @functools.cached_property
     def as_passed(self) -> "OptaxMethod":
-        """The same method as a user would pass it, which can round another way."""
-        is_already = self.hides_its_rate and not self.settings
-        return self if is_already else OptaxMethod.finished(self.optimizer())
+        """The same method as a user would pass it. All but a last factor can round another way."""
+        return self if self.hides_its_rate else OptaxMethod.finished(self.optimizer())
 
     @property
     def hides_its_rate(self) -> bool:
