@@ -86,21 +86,22 @@ class Scans:
         self.length = _scan_length(task, plan, self._is_long)
         options = UNOPTIMISED + OLDER_GENERATOR if self._has_two_parts else ()
         self._first = bind_compiled(_first_steps, plan, options, scan=scan, steps=self.length)
-        self._memory = first_memory(plan.stage.update, task.objective.x)
         self.compile_seconds = 0.0
 
     def _calls(self) -> Iterator[tuple[Point, Array, Array]]:
         """Starts one scan after another. With each comes whether the run surely goes on."""
         task, plan, done = self._task, self._plan, 0
-        state, orders = State(task.objective.x, self._memory), epoch_orders(task)
+        x, orders = task.objective.x, epoch_orders(task)
+        state = State(x, self._compiling(first_memory, plan.stage.update, x))
+        call: Function = functools.partial(self._compiling, self._first)
         while done <= task.steps and (done < _SHORT_RUN or not self._has_two_parts):
-            first, inputs = state.x, (state, orders(self.length, self.length), np.False_)
-            state, rows = self._first(*inputs) if done else self._compiling(self._first, *inputs)
+            first, order = state.x, orders(self.length, self.length)
+            (state, rows), call = call(state, order, np.False_), self._first
             done += len(rows)
             yield first, rows, False
         length = _scan_length(task, plan, long=True)
         later = bind_compiled(_later_steps, plan, ONE_CORE, scan=self._scan, steps=length)
-        call: Function = functools.partial(self._compiling, later)
+        call = functools.partial(self._compiling, later)
         while done <= task.steps:
             (state, rows, going), call = call(state, self._tol), later
             done += len(rows)
@@ -136,6 +137,10 @@ class Scans:
         if self._has_two_parts:
             return done >= _SHORT_RUN
         return done > 0 or bool(self._plan.batch_stages)
+
+    @functools.cached_property
+    def _memory(self) -> Any:
+        return first_memory(self._plan.stage.update, self._task.objective.x)
 
     def gradients(self, points: Vector) -> Vector:
         """The gradient at each flat point. A short scan gives it with nothing more to compile."""
