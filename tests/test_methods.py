@@ -107,6 +107,10 @@ def test_lbfgs_on_jax_code_that_does_not_trace():
 
 BOUNDS = [(-2, 0.5), (-2, 2)]
 CIRCLE = {"type": "ineq", "fun": lambda v: 1 - v @ v}
+# Without its derivatives SciPy estimates them, and may warn once its steps are down to rounding.
+DISC = scipy.optimize.NonlinearConstraint(
+    lambda v: v @ v, -np.inf, 1, lambda v: 2 * v[None], lambda v, weight: 2 * weight[0] * np.eye(2)
+)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ CIRCLE = {"type": "ineq", "fun": lambda v: 1 - v @ v}
     [
         ("L-BFGS-B", {"bounds": BOUNDS}),
         ("SLSQP", {"constraints": CIRCLE}),
-        ("trust-constr", {"constraints": [CIRCLE], "hess": scipy.optimize.rosen_hess}),
+        ("trust-constr", {"constraints": [DISC], "hess": scipy.optimize.rosen_hess}),
         ("BFGS", {"tol": 0.1}),
         ("BFGS", {"options": {"maxiter": 3}}),
         ("Nelder-Mead", {"options": {"xatol": 1e-2, "fatol": 1e-2}}),
