@@ -261,9 +261,7 @@ def test_a_long_run_begins_with_the_bits_of_a_shorter_one(make, dtype):
     np.testing.assert_array_equal(long.path[:9001], short.path)
 
 
-@pytest.mark.skipif(
-    jax.default_backend() != "cpu" or jax.__version_info__ < (0, 12), reason="others may fuse"
-)
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU may fuse operations")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_small_function_rounds_as_python_does_even_where_it_is_chaotic(seed):
     a, b = np.random.default_rng(seed).uniform(1, 3, 2).tolist()

@@ -243,9 +243,7 @@ def test_bad_input(arguments, message):
         gd.sweep(bowl, START, **arguments)
 
 
-@pytest.mark.skipif(
-    jax.default_backend() != "cpu" or jax.__version_info__ < (0, 12), reason="others may fuse"
-)
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU may fuse operations")
 def test_the_cells_of_a_small_function_round_as_python_does():
     def gradient(v):
         return [2.3 * v[0] * (v[0] * v[0] - 1) + 0.1 * v[1], 1.1 * v[1] + 0.1 * v[0]]
