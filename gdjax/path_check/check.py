@@ -83,12 +83,13 @@ def _transposed(
 ) -> PathCheck | None:
     """The check of a few long rows read as columns, if they then show a rule or a known mistake."""
     rows, columns = recording.path.shape
-    are_alike = (recording.path == recording.path[:, :1]).all()  # columns would then not move
-    is_vector = getattr(as_point(recording.example), "ndim", 0) == 1
-    if 1 < rows < min(columns, 10) and is_vector and not are_alike:
-        with contextlib.suppress(Exception):  # f may not take such points
-            check = _check(f, read_points(recording.path.T), method, None, None, args)
-            return check if check.ok or check.mistake not in (None, "unknown") else None
+    if not 1 < rows < min(columns, 10) or getattr(as_point(recording.example), "ndim", 0) != 1:
+        return None
+    if (recording.path == recording.path[:, :1]).all():  # its columns would not move
+        return None
+    with contextlib.suppress(Exception):  # f may not take such points
+        check = _check(f, read_points(recording.path.T), method, None, None, args)
+        return check if check.ok or check.mistake not in (None, "unknown") else None
     return None
 
 
